@@ -1,4 +1,4 @@
-//! Entries that need no file: `--glob`, `--range` and `--grid`.
+//! Entries that need no file: `--range` and `--grid`.
 
 use std::{fmt, str::FromStr};
 
@@ -7,35 +7,6 @@ use super::{Entry, Fault, ITEM_LIMIT, Node, Sink};
 pub fn too_many() -> Fault {
     Fault::whole(format!("it gives more than the limit of {ITEM_LIMIT} items"))
         .hint("split it into several runs")
-}
-
-/// One entry for each path that matches, in the order of their bytes.
-pub fn glob(pattern: &str, sink: &mut dyn Sink) -> anyhow::Result<()> {
-    // The pattern is quoted to keep it from the shell, which then leaves `~` alone too.
-    let expanded = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => format!("{}/{rest}", glob::Pattern::escape(&home.to_string_lossy())),
-        _ => pattern.to_owned(),
-    };
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(&expanded, options)
-        .map_err(|error| Fault::whole(format!("it is not a valid pattern: {}", error.msg)))?;
-    let mut paths = Vec::new();
-    for path in matches {
-        let path = path.map_err(|error| {
-            Fault::whole(format!("cannot list {}: {}", error.path().display(), error.error()))
-        })?;
-        let text = path.into_os_string().into_string();
-        paths.push(text.map_err(|path| Fault::whole(format!("the name {path:?} is not UTF-8")))?);
-    }
-    if paths.is_empty() {
-        let hint = match pattern.contains('{') {
-            true => "a pattern has *, ?, [abc] and **, but no {a,b}".to_owned(),
-            false => format!("the pattern is relative to {}", std::env::current_dir()?.display()),
-        };
-        return Err(Fault::whole("it matches no file").hint(hint).into());
-    }
-    paths.sort_unstable();
-    (1..).zip(paths).try_for_each(|(number, path)| sink.entry(Entry::of_value(number, Node::Text(path))))
 }
 
 /// Whole numbers from `first` to `last`, both included. Leading zeros give them all the same width.

@@ -22,6 +22,8 @@ pub struct Layout {
     pub found: Vec<String>,
     /// Whether the sample has rows below the header, and each has as many cells.
     pub regular: bool,
+    /// The line of a later row that looks as much like the header, below an empty one.
+    pub rival: Option<u32>,
 }
 
 impl Layout {
@@ -74,11 +76,17 @@ impl Layout {
         let sample = std::iter::from_fn(|| reader.next().ok().flatten()).skip(declared.into());
         let mut rows: Vec<Row> = sample.take(SAMPLE).collect();
         let at = header_by_names(&rows, wanted).or_else(|| header_by_shape(&rows))?;
-        let below: Vec<Row> = rows.drain(at + 1..).filter(|row| !row.is_blank()).collect();
+        let below: Vec<Row> = rows.drain(at + 1..).collect();
         let header = rows.pop()?;
-        let fits = |row: &Row| (row.width()..=row.cells.len()).contains(&header.width());
-        let regular = !below.is_empty() && below.iter().all(fits);
-        Some(Self { separator, found: found_in(&header, wanted), regular, header })
+        let is_rival = |pair: &&[Row]| {
+            let names_ids = found_in(&pair[1], wanted).contains(&"id".to_owned())
+                && !pair[1].filled().any(looks_like_data);
+            pair[0].is_blank() && names_ids && found_in(&header, wanted).is_empty()
+        };
+        let rival = below.windows(2).find(is_rival).map(|pair| pair[1].line).filter(|_| header.width() > 1);
+        let mut data = below.iter().filter(|row| !row.is_blank() && !row.is_hashed).peekable();
+        let regular = data.peek().is_some() && data.all(|row| row.fits(header.width()));
+        Some(Self { separator, found: found_in(&header, wanted), regular, header, rival })
     }
 
     pub fn is_wide(&self) -> bool {
@@ -100,30 +108,49 @@ fn found_in(row: &Row, wanted: &[String]) -> Vec<String> {
     row.filled().filter_map(|cell| find_name(cell, wanted)).map(str::to_owned).collect()
 }
 
-/// The first row with the most wanted names.
+/// The first row with the most wanted names, of those that no possible header stands above.
 fn header_by_names(rows: &[Row], wanted: &[String]) -> Option<usize> {
-    let is_title =
-        |row: &Row| row.filled().any(|cell| cell.contains(' ') || cell.starts_with(char::is_numeric));
-    let starts_with_title = rows.iter().find(|row| !row.is_blank()).is_some_and(is_title);
-    let follows_no_data = |at: usize| {
-        let mut touching = rows[..at].iter().rev().take_while(|row| !row.is_blank());
-        touching.all(|row| row.is_comment() || row.filled().count() < rows[at].filled().count())
+    // `id` and `weight` are looked for in every table, so they may just be values.
+    let is_needed = |name: &String| name != "id" && name != "weight";
+    let is_free = |(at, found): &(usize, Vec<String>)| {
+        let (row, above) = (&rows[*at], &rows[..*at]);
+        let rivals = Vec::from_iter(above.iter().filter(|other| could_head(other, row)));
+        // What lacks every name that is needed is a title, if it is alone or stands apart.
+        let are_titles = found.iter().any(is_needed)
+            && rivals.iter().all(|rival| found_in(rival, wanted).is_empty())
+            && (rivals.len() == 1 || above.last().is_some_and(Row::is_blank));
+        !found.is_empty() && found != &["weight"] && (rivals.is_empty() || are_titles)
     };
-    // `id` and `weight` are looked for in every table, so either alone may just be a value.
-    let is_convincing = |(at, found): &(usize, Vec<String>)| match &found[..] {
-        [] => false,
-        [name] if name == "id" => starts_with_title || follows_no_data(*at),
-        [name] => name != "weight",
-        _ => true,
-    };
-    let candidates = rows.iter().map(|row| found_in(row, wanted)).enumerate().filter(is_convincing);
+    let candidates = rows.iter().map(|row| found_in(row, wanted)).enumerate().filter(is_free);
     candidates.min_by_key(|(_, found)| Reverse(found.len())).map(|(at, _)| at)
+}
+
+/// Whether `upper` could be the header of a table in which `lower` is a row.
+fn could_head(upper: &Row, lower: &Row) -> bool {
+    let is_dated = |row: &Row| {
+        row.filled().any(|cell| {
+            cell.parse::<f64>().is_err() && cell.chars().all(|c| c.is_ascii_digit() || "-/.: T".contains(c))
+        })
+    };
+    let is_whole = upper.cells[..upper.width()].iter().skip(1).all(|cell| !cell.is_empty());
+    !upper.is_blank()
+        && !upper.is_comment()
+        && is_whole
+        && upper.width() >= lower.width()
+        && upper.width() <= lower.cells.len()
+        && !is_dated(upper)
 }
 
 /// The first row, unless that is a title, a comment, or part of a block that is narrower than the table.
 fn header_by_shape(rows: &[Row]) -> Option<usize> {
     let first = rows.iter().position(|row| !row.is_blank())?;
-    let width = |at: usize| if rows[at].is_comment() && at + 1 < rows.len() { 0 } else { rows[at].width() };
+    let width = |at: usize| {
+        if (rows[at].is_comment() || (rows[at].is_hashed && at > first)) && rows.len() > first + 1 {
+            0
+        } else {
+            rows[at].width()
+        }
+    };
     // Such a row groups the columns that the next one names. A first column may well have no name.
     let has_gaps = |row: &Row| row.cells[..row.width()].iter().skip(1).any(String::is_empty);
     let widest = (first..rows.len()).min_by_key(|&at| (Reverse(width(at)), has_gaps(&rows[at])))?;
@@ -131,7 +158,8 @@ fn header_by_shape(rows: &[Row]) -> Option<usize> {
     let is_title = |row: &Row| row.filled().count() <= 1 || row.is_comment() || has_gaps(row);
     let is_apart = above.iter().all(is_title) || above.last().is_some_and(Row::is_blank);
     // In a single column, some values may hold what is a separator elsewhere.
-    let stays_wide = rows[widest..].iter().all(|row| row.is_blank() || row.cells.len() >= width(widest));
+    let stays_wide =
+        rows[widest..].iter().all(|row| row.is_blank() || row.is_hashed || row.cells.len() >= width(widest));
     let is_words = rows[widest].filled().all(|cell| !looks_like_data(cell));
     Some(if is_apart && stays_wide && is_words && widest + 1 < rows.len() { widest } else { first })
 }

@@ -9,6 +9,7 @@ mod generate;
 mod header;
 mod json;
 mod node;
+mod pattern;
 mod rows;
 mod spool;
 mod table;
@@ -114,7 +115,7 @@ impl Source {
     /// header from a title and decides how columns are spelled.
     pub fn read(&self, wanted: &[String], sink: &mut dyn Sink) -> anyhow::Result<()> {
         let path = match self {
-            Self::Glob(pattern) => return generate::glob(pattern, sink),
+            Self::Glob(pattern) => return pattern::read(pattern, sink),
             Self::Range(range) => return range.read(sink),
             Self::Grid(axes) => return generate::grid(axes, sink),
             Self::File(path) => path,

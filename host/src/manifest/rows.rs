@@ -11,7 +11,17 @@ use super::{ENTRY_LIMIT, Entry, Fault, Node, Sink};
 pub fn read_values(reader: impl BufRead, sink: &mut dyn Sink) -> anyhow::Result<()> {
     let mut lines = Lines::new(reader);
     while let Some((line, value)) = lines.next_value()? {
-        sink.entry(Entry::of_value(line, Node::Cell(value)))?;
+        if value.starts_with('#') {
+            let fault = Fault::at(
+                line,
+                "it is unclear whether the line, which starts with #, is a remark or a value",
+            );
+            sink.fault(
+                fault.hint("remove a remark; give such values in double quotes in a CSV file, or as JSON"),
+            );
+        } else {
+            sink.entry(Entry::of_value(line, Node::Cell(value)))?;
+        }
     }
     Ok(())
 }
@@ -58,6 +68,8 @@ impl<R: BufRead> Lines<R> {
 pub struct Row {
     pub line: u32,
     pub cells: Vec<String>,
+    /// It starts with `#`, outside quotes.
+    pub is_hashed: bool,
 }
 
 impl Row {
@@ -71,7 +83,12 @@ impl Row {
     }
 
     pub fn is_comment(&self) -> bool {
-        self.cells.first().is_some_and(|cell| cell.starts_with("# "))
+        self.is_hashed && self.cells.first().is_some_and(|cell| cell.starts_with("# "))
+    }
+
+    /// Whether it is a row of a table with so many columns.
+    pub fn fits(&self, columns: usize) -> bool {
+        (self.width()..=self.cells.len()).contains(&columns)
     }
 
     /// The number of cells, less the empty ones at the end.
@@ -92,8 +109,12 @@ impl<R: BufRead> Rows<R> {
 
     pub fn next(&mut self) -> anyhow::Result<Option<Row>> {
         let Some((line, text)) = self.lines.next()? else { return Ok(None) };
-        if let Some(cells) = split(text, self.separator) {
-            return Ok(Some(Row { line, cells }));
+        let is_hashed = trim(text).starts_with('#');
+        // A remark ends with its line, whatever quotes it has.
+        let unquoted =
+            || is_hashed.then(|| text.split(self.separator).map(|cell| trim(cell).to_owned()).collect());
+        if let Some(cells) = split(text, self.separator).or_else(unquoted) {
+            return Ok(Some(Row { line, cells, is_hashed }));
         }
         let mut text = text.to_owned();
         while let Some((_, more)) = self.lines.next()?.filter(|_| text.len() <= ENTRY_LIMIT) {
@@ -103,7 +124,7 @@ impl<R: BufRead> Rows<R> {
             if more.replace("\"\"", "").contains('"')
                 && let Some(cells) = split(&text, self.separator)
             {
-                return Ok(Some(Row { line, cells }));
+                return Ok(Some(Row { line, cells, is_hashed }));
             }
         }
         let fault = Fault::at(line, "a quote opens a cell and is not closed at the cell's end");

@@ -15,6 +15,12 @@ pub fn read(
     wanted: &[String],
     sink: &mut dyn Sink,
 ) -> anyhow::Result<()> {
+    if let Some(line) = layout.rival {
+        let cause = format!("it is unclear whether this line or line {} is the header", layout.header.line);
+        return Err(Fault::at(line, cause)
+            .hint("remove what stands above the header, or the empty line above this row")
+            .into());
+    }
     let mut rows = Rows::new(reader, layout.separator);
     let mut title = None;
     while let Some(row) = rows.next()?.filter(|row| row.line < layout.header.line) {
@@ -35,6 +41,19 @@ pub fn read(
         }
         if layout.is_wide() && row.filled().eq(layout.header.filled()) {
             sink.note("the header stands more than once, as in files that were joined".to_owned());
+            continue;
+        }
+        if row.is_hashed {
+            // A spreadsheet pads a remark with empty cells.
+            let is_padded = layout.is_wide() && row.is_comment() && row.width() == 1;
+            if row.fits(layout.header.width()) && !is_padded {
+                let cause =
+                    "it is unclear whether the line, which starts with #, is a row or has been switched off";
+                sink.fault(
+                    Fault::at(row.line, cause)
+                        .hint("remove it; or if it is a row, put its first cell in double quotes"),
+                );
+            }
             continue;
         }
         if std::mem::take(&mut first) && looks_like_units(&row) {
@@ -94,7 +113,7 @@ impl Columns {
 
     fn entry(&self, row: Row) -> Result<Entry, Fault> {
         let (line, width) = (row.line, self.fields.len());
-        if !(row.width()..=row.cells.len()).contains(&width) {
+        if !row.fits(width) {
             let cause = format!("the row has {}, but the header has {width}", count(row.cells.len(), "cell"));
             let hint = match row.cells.len() < width {
                 true => format!("an empty cell still needs its {:?}", self.separator),
