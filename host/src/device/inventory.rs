@@ -27,6 +27,9 @@ pub struct Inventory {
     pub gpus: Vec<NodeGpu>,
     /// Why there are no GPUs, or fewer than the driver counts. Absent if none was looked for.
     pub missing: Option<Unavailable>,
+    /// It has GPUs or was granted some, whether or not they work.
+    #[serde(default)]
+    pub expects_gpus: bool,
     /// The newest CUDA that the driver supports.
     pub driver: Option<Version>,
     /// Looked for only where there are GPUs.
@@ -59,6 +62,7 @@ pub async fn discover(choice: DeviceChoice) -> anyhow::Result<Inventory> {
         cpus,
         gpus: Vec::new(),
         missing: None,
+        expects_gpus: false,
         driver: None,
         compiler: None,
     };
@@ -67,8 +71,9 @@ pub async fn discover(choice: DeviceChoice) -> anyhow::Result<Inventory> {
     }
     match survey(None).await {
         Ok(survey) => node.add_gpus(survey).await,
-        Err(why) => node.missing = Some(why),
+        Err(why) => node.add_survivors(why).await,
     }
+    node.expects_gpus |= !node.gpus.is_empty() || is_granted_gpus();
     if !node.gpus.is_empty() {
         node.compiler = Some(find_compiler().await);
     }
@@ -97,8 +102,35 @@ impl Inventory {
         self.gpus.iter().find_map(|found| target(found).err())
     }
 
+    /// One broken GPU keeps the driver from starting for any, so each is tried by itself.
+    async fn add_survivors(&mut self, why: Unavailable) {
+        let cards: Vec<Card> = ask(Question::Cards, None).await.unwrap_or_default();
+        let mut tokens =
+            granted().unwrap_or_else(|| Vec::from_iter(cards.iter().map(|card| card.uuid.0.clone())));
+        if tokens.is_empty() && granted().is_none() {
+            tokens.extend(open_cards().enumerate().map(|(index, _)| index.to_string()));
+        }
+        // A job that was granted none may still see its node's cards.
+        self.expects_gpus =
+            !tokens.is_empty() && (granted().is_some() || env::var_os("SLURM_JOB_ID").is_none());
+        let surveys = match tokens.len() {
+            0 | 1 => Vec::new(),
+            _ => join_all(tokens.iter().map(|token| survey(Some(token)))).await,
+        };
+        let broken = tokens.iter().zip(&surveys).filter(|(_, survey)| survey.is_err());
+        let broken = Vec::from_iter(broken.map(|(token, _)| token.as_str())).join(", ");
+        for survey in surveys.into_iter().flatten() {
+            self.add_gpus(survey).await;
+        }
+        self.missing = Some(match self.gpus.is_empty() || broken.is_empty() {
+            true => why,
+            false => Unavailable { reason: format!("the GPU {broken} is left out: {}", why.reason), ..why },
+        });
+    }
+
     async fn add_gpus(&mut self, survey: Survey) {
         self.driver = Some(survey.driver);
+        self.expects_gpus |= !survey.gpus.is_empty();
         let fault = survey.gpus.iter().find_map(|gpu| gpu.as_ref().err());
         self.missing = match fault {
             Some(error) => Some(driver_trouble(format!("a GPU does not answer: {error}"))),
@@ -115,6 +147,32 @@ impl Inventory {
             }
         }
     }
+}
+
+/// The entries of `CUDA_VISIBLE_DEVICES`, if it is set, up to the first that is meant to name nothing, such as `-1`.
+fn granted() -> Option<Vec<String>> {
+    let names_gpu =
+        |token: &&str| token.parse::<u32>().is_ok() || token.starts_with("GPU-") || token.starts_with("MIG-");
+    Some(
+        env::var(VISIBLE_DEVICES)
+            .ok()?
+            .split(',')
+            .map(str::trim)
+            .take_while(names_gpu)
+            .map(String::from)
+            .collect(),
+    )
+}
+
+/// Slurm counts them in this variable too, which a setup script is less likely to clear.
+fn is_granted_gpus() -> bool {
+    env::var("SLURM_GPUS_ON_NODE").is_ok_and(|count| count.parse().is_ok_and(|count: u32| count > 0))
+}
+
+/// The device files of the cards that this process may use, for when no library answers.
+fn open_cards() -> impl Iterator<Item = PathBuf> {
+    let files = (0..64).map(|number| PathBuf::from(format!("/dev/nvidia{number}")));
+    files.filter(|file| rustix::fs::access(file, rustix::fs::Access::WRITE_OK).is_ok())
 }
 
 /// Every granted device, where there are MIG slices.

@@ -130,6 +130,15 @@ fn cpu_seats(nodes: &[Inventory], settings: &Settings) -> Result<Vec<Seat<'stati
         ("--workers-per-gpu", settings.workers_per_gpu.is_some()),
     ];
     let Some((flag, _)) = needs_gpus.into_iter().find(|&(_, given)| given) else {
+        let broken = nodes.iter().filter(|node| node.expects_gpus && settings.device == DeviceChoice::Auto);
+        if let Some((host, why)) = broken.filter_map(|node| Some((&node.host, node.missing.as_ref()?))).next()
+        {
+            return Err(Refusal::new(format!(
+                "{host} has GPUs or was granted some, and none works: {}",
+                why.reason
+            ))
+            .hint(format!("{}; to work on the CPU, add --device cpu", why.remedy)));
+        }
         return Ok(in_turns(nodes.len(), |node, turn| (turn < nodes[node].cores.max(1)).then_some(&[][..])));
     };
     if settings.device == DeviceChoice::Cpu {

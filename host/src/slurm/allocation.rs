@@ -32,11 +32,6 @@ pub fn node_name() -> String {
     variable("SLURMD_NODENAME").unwrap_or_else(host_name)
 }
 
-/// Whether this is a batch script or a step that Slurm has given GPUs.
-pub fn was_given_gpus() -> bool {
-    variable("SLURM_GPUS_ON_NODE").is_some_and(|count| count != "0")
-}
-
 fn variable(name: &str) -> Option<String> {
     env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
 }

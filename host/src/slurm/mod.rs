@@ -13,7 +13,7 @@ pub mod step;
 mod submission;
 pub mod time;
 
-pub use allocation::{Allocation, Share, node_name, was_given_gpus};
+pub use allocation::{Allocation, Share, node_name};
 pub use contact::Contact;
 pub use job::{Job, Phase};
 pub use options::Options;

@@ -5,8 +5,7 @@ use crate::{
     agent::ToAgent,
     coordinator::{Fatal, launcher, nodes::NodeId},
     device::{Inventory, SlotPlan},
-    model::{Code, DeviceChoice, Problem, Stop, StopReason, Urgency, text},
-    slurm,
+    model::{Stop, StopReason, Urgency, text},
 };
 
 impl Driver<'_> {
@@ -40,10 +39,6 @@ impl Driver<'_> {
             Ok(mut placement) if placement.problems.is_empty() => {
                 tracing::info!("running {}: {}", text::count(waiting, "item"), placement.note);
                 let on_cpus = placement.slots[0].devices.iter().all(|device| device.uuid.is_none());
-                if on_cpus && self.plan.settings.device == DeviceChoice::Auto && slurm::was_given_gpus() {
-                    let message = format!("the Slurm job holds GPUs, but has {}", placement.note);
-                    self.desk.book.report(Problem::warning(Code::GpusUnused, message))?;
-                }
                 // Spare workers are worth their start only where a GPU or a node may fail.
                 if inventories.len() == 1 && on_cpus {
                     placement.slots.truncate(waiting);

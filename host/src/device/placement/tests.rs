@@ -18,6 +18,7 @@ fn node(host: &str, cores: usize, uuids: &[&str]) -> Inventory {
         cpus: (0..cores).collect(),
         cores,
         gpus: uuids.iter().map(gpu).collect(),
+        expects_gpus: false,
         missing: uuids.is_empty().then(|| Unavailable::new("there is no driver", "install it")),
         driver: None,
         compiler: None,
