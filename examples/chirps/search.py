@@ -1,7 +1,7 @@
 """A resident program: finds the chirp in each signal with a bank of matched filters.
 
 python make_signals.py
-tallyho exec signals.csv --out runs/chirps --input signal --depends chirps.py --resident -- python search.py
+tallyho exec signals.csv --out runs/chirps --input signal --resident -- python search.py
 """
 
 import numpy as np

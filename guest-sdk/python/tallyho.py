@@ -17,6 +17,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import signal
 import sys
 import time
 import traceback
@@ -49,19 +50,32 @@ _ERROR_LIMIT = 6000
 
 
 class Item(_Fields):
-    """An item's fields, as a dict, with its `id`, the number of this `attempt` and its `out` folder."""
+    """An item's fields, as a dict, with its `id`, the number of this `attempt`, and its folders."""
 
-    def __init__(self, fields: Mapping[str, Any], id: str = "1", out: str | Path = ".", attempt: int = 1):
+    def __init__(
+        self,
+        fields: Mapping[str, Any],
+        id: str = "1",
+        out: str | Path = ".",
+        attempt: int = 1,
+        state: str | Path = ".",
+    ):
         super().__init__(fields)
         self.id = id
         self.attempt = attempt
         self._out = out
+        self._state = state
         self._timings: dict[str, float] = {}
 
     @property
     def out(self) -> Path:
-        """An empty folder. The files written there are kept if the item succeeds."""
-        return Path(self._out)
+        """An empty folder, which becomes the item's outputs if it succeeds."""
+        return _folder(self._out)
+
+    @property
+    def state(self) -> Path:
+        """A folder for checkpoints, which holds what the item's earlier attempts left there."""
+        return _folder(self._state)
 
     @contextlib.contextmanager
     def timed(self, phase: str) -> Iterator[None]:
@@ -73,8 +87,19 @@ class Item(_Fields):
             self._timings[phase] = self._timings.get(phase, 0.0) + time.perf_counter() - start
 
 
+def _folder(path: str | Path) -> Path:
+    """Makes it only when it is asked for, since that takes longer than a short item does."""
+    if not os.path.isdir(path):
+        os.makedirs(path, exist_ok=True)
+    return Path(path)
+
+
+class _Stopped(BaseException):
+    """Unwinds the running item at SIGTERM."""
+
+
 def serve(function: Callable[[Item], object]) -> None:
-    """Calls `function` for each item of this worker, until the run ends.
+    """Calls `function` for each item of this worker, and returns when the run ends or is stopped.
 
     It returns the item's record: a dict, a dataclass or None. An exception fails only that item.
     """
@@ -86,26 +111,52 @@ def serve(function: Callable[[Item], object]) -> None:
             'and call serve() once, under `if __name__ == "__main__":`'
         )
     home = os.getcwd()
+    with contextlib.suppress(_Stopped), _unwinding_at_sigterm():
+        _serve(function, channel, home)
+    os.chdir(home)
+
+
+def _serve(function: Callable[[Item], object], channel: str, home: str) -> None:
     with open(Path(channel, "items"), "rb") as items, open(Path(channel, "replies"), "wb") as replies:
-        replies.write(b'{"protocol": 1}\n')
+        replies.write(b'{"protocol": 1, "makes_folders": true}\n')
         replies.flush()
         for line in items:
             request = json.loads(line.decode())
-            reply = _answer(
-                function, Item(request["item"], request["id"], request["out"], request["attempt"])
-            )
+            item = Item(request["item"], request["id"], request["out"], request["attempt"], request["state"])
+            reply = _answer(function, item)
             os.chdir(home)
             _flush_output()
             replies.write(reply.encode(errors="replace") + b"\n")
             replies.flush()
 
 
+@contextlib.contextmanager
+def _unwinding_at_sigterm() -> Iterator[None]:
+    """Lets the program close its files when it is stopped, unless it handles the signal itself."""
+    server, serving = os.getpid(), True
+
+    def stop(number: int, _frame: object) -> None:
+        nonlocal serving
+        if os.getpid() != server:  # A forked helper, which a pool is terminating.
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+        elif serving:  # The signal often comes twice, and must not cut the closing short.
+            serving = False
+            raise _Stopped
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        with contextlib.suppress(ValueError):  # Only the main thread can have handlers.
+            signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        serving = False
+
+
 def _answer(function: Callable[[Item], object], item: Item) -> str:
     reply: dict[str, object] = {"id": item.id, "timings_sec": item._timings}
     try:
-        text = _encode({**reply, "record": function(item)})
-        # The output folder is about to move, so a path within it becomes relative to it.
-        return text.replace(_encode(f"{item._out}/")[:-1], '"') if "/" in text else text
+        return _encode({**reply, "record": function(item)})
     except (Exception, SystemExit) as error:  # noqa: BLE001 (whatever it raises fails only this item)
         frames = error.__traceback__ and error.__traceback__.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finished, Scratch, checkout};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
 
 /// A copy of each release's folder.
 fn releases() -> Vec<Scratch> {
@@ -12,8 +12,7 @@ fn releases() -> Vec<Scratch> {
     let folders = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
     let copies = Vec::from_iter(folders.map(|folder| {
         let scratch = Scratch::new();
-        Finished::from(scratch.program("cp").arg("-r").arg(folder.join(".")).arg(".").output().unwrap())
-            .exits(0);
+        Finished::from(scratch.program("cp").arg("-r").arg(folder.join(".")).arg(".").finish()).exits(0);
         scratch
     }));
     assert!(!copies.is_empty());
@@ -91,7 +90,7 @@ fn a_stored_workload_runs_on_the_cpu_and_on_an_emulated_gpu() {
         let mut command = release.program(checkout().join("tests/emulate-gpus"));
         command.args(["1", "--", BINARY]);
         command.args("run scale.wasm values.jsonl --out gpu --device cuda --trust-kernels".split(' '));
-        Finished::from(command.output().unwrap()).exits(1);
+        Finished::from(command.finish()).exits(1);
         for run in ["cpu", "gpu"] {
             assert_eq!(release.read(&format!("{run}/outputs/last/scaled.txt")), "6\n8\n");
         }

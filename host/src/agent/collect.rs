@@ -1,4 +1,5 @@
-//! Syncs and hashes the files that an attempt wrote. It follows no link and opens nothing that could block.
+//! Syncs and hashes the files that an attempt wrote. It follows no link out of their folder, and opens nothing that
+//! could block.
 
 use std::{
     fs::{self, File},
@@ -27,8 +28,7 @@ pub enum Error {
 /// The files in `staging`, under the names that they will have in `place`, and then the `declared` ones.
 pub fn artifacts(staging: Option<&Path>, place: &Path, declared: &[PathBuf]) -> Result<Vec<Artifact>, Error> {
     let mut artifacts = Vec::new();
-    // A program may have removed the folder, as it had nothing to put there.
-    if let Some(staging) = staging.filter(|staging| fs::symlink_metadata(staging).is_ok()) {
+    if let Some(staging) = staging {
         walk(staging, place, &mut artifacts)?;
         artifacts.sort_by(|a, b| a.path.cmp(&b.path));
         staging
@@ -55,8 +55,9 @@ fn walk(staging: &Path, place: &Path, artifacts: &mut Vec<Artifact>) -> Result<(
                 }
                 return files::sync_folder(&path);
             }
-            if metadata.is_file() && path == staging {
-                return Err(io::Error::other("it was replaced by a file; write files inside {out}"));
+            if metadata.is_symlink() {
+                artifacts.push(link(&path, &name, staging)?);
+                return Ok(());
             }
             if metadata.is_file() && metadata.nlink() > 1 {
                 unshare(&path)?;
@@ -70,6 +71,25 @@ fn walk(staging: &Path, place: &Path, artifacts: &mut Vec<Artifact>) -> Result<(
         }
     }
     Ok(())
+}
+
+/// A link is an output if it leads to another, wherever their folder is moved.
+fn link(path: &Path, name: &Path, folder: &Path) -> io::Result<Artifact> {
+    let (text, target) = (fs::read_link(path)?, files::follow_within(folder, path));
+    let target = target.map_err(|error| {
+        let cause = if error.kind() == io::ErrorKind::NotFound {
+            "nothing is there".into()
+        } else {
+            error.to_string()
+        };
+        io::Error::other(format!("it is a symbolic link to {}, and {cause}", text.display()))
+    })?;
+    text.to_str().ok_or_else(|| io::Error::other("it is a link to a name that is not UTF-8"))?;
+    let content = match target.is_dir() {
+        true => Artifact { path: name.to_owned(), bytes: 0, sha256: Digest::of(b""), link: None },
+        false => hash(&target, name)?,
+    };
+    Ok(Artifact { link: Some(text), ..content })
 }
 
 /// Replaces a hard link by a copy, so that no write through its other name can change an accepted output.
@@ -95,7 +115,7 @@ fn hash(path: &Path, name: &Path) -> io::Result<Artifact> {
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let (sha256, bytes) = Digest::of_reader(&file)?;
     file.sync_all()?;
-    Ok(Artifact { path: name.to_owned(), bytes, sha256 })
+    Ok(Artifact { path: name.to_owned(), bytes, sha256, link: None })
 }
 
 fn failure(path: &Path, name: &Path, error: io::Error) -> Error {

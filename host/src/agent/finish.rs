@@ -2,13 +2,13 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use super::{FromAgent, Node, collect};
+use super::{FromAgent, Node, collect, mentions};
 use crate::{
     model::{
         AttemptId, ErrorKind, ItemError, ItemId,
         event::{Attempted, Staging},
     },
-    rundir::{FileError, RunDir, files},
+    rundir::{FileError, RunDir, files, moving},
     schedule::Ending,
 };
 
@@ -16,21 +16,15 @@ pub struct Finish {
     pub node: Arc<Node>,
     pub attempt: AttemptId,
     pub id: ItemId,
-    pub staging: Staging,
-    pub wrote_files: bool,
+    /// Where the attempt's files are, if it wrote any.
+    pub staging: Option<Staging>,
     pub declared: Vec<PathBuf>,
 }
 
 impl Finish {
     pub fn succeed(self, mut result: Box<Attempted>) {
-        let staged = self.wrote_files.then(|| self.node.dir.staging(self.staging));
-        match collect::artifacts(staged.as_deref(), &RunDir::outputs_of(&self.id), &self.declared) {
-            Ok(artifacts) => {
-                result.staging =
-                    artifacts.iter().any(|artifact| artifact.path.is_relative()).then_some(self.staging);
-                result.artifacts = artifacts;
-                self.report(Ending::Succeeded, result);
-            }
+        match self.collect(&mut result) {
+            Ok(()) => self.report(Ending::Succeeded, result),
             Err(collect::Error::Refused(error)) => self.interrupt(error, result),
             Err(collect::Error::BadOutput(message)) => {
                 result.error = Some(ItemError::new(ErrorKind::BadOutput, message));
@@ -39,12 +33,33 @@ impl Finish {
         }
     }
 
-    /// Nothing is charged to an item before the disk has been probed, and before its own files free some room.
+    fn collect(&self, result: &mut Attempted) -> Result<(), collect::Error> {
+        let Node { dir, launch, room, secrets, .. } = &*self.node;
+        let (staged, place) =
+            (self.staging.map(|staging| dir.staging(staging)), RunDir::outputs_of(&self.id));
+        let is_program = launch.job.program().is_some();
+        if let Some(staged) = staged.as_ref().filter(|_| is_program) {
+            let work = RunDir::work(self.attempt);
+            moving::relink(staged, &[work.join(RunDir::OUT), work]);
+        }
+        let artifacts = collect::artifacts(staged.as_deref(), &place, &self.declared)?;
+        if is_program {
+            room.confirm(&self.declared).map_err(collect::Error::Refused)?;
+            let staged = staged.clone().unwrap_or_default();
+            result.warnings.extend(mentions::check(&artifacts, &staged, &place, self.attempt, secrets));
+        }
+        if artifacts.iter().any(|artifact| artifact.path.is_relative()) {
+            result.staging = self.staging;
+        } else if let Some(only_folders) = staged {
+            files::discard(&only_folders);
+        }
+        result.artifacts = artifacts;
+        Ok(())
+    }
+
+    /// Nothing is charged to an item before the disk has been probed.
     pub fn fail(self, result: Box<Attempted>) {
-        let elsewhere = self.declared.iter().filter_map(|path| files::probe_room(path.parent()?).err());
-        if let Some(error) =
-            files::probe_room(self.node.dir.root()).err().or({ elsewhere }.find(FileError::is_full))
-        {
+        if let Err(error) = self.node.room.probe(&self.declared) {
             return self.interrupt(error, result);
         }
         let kind = result.error.as_ref().map(|error| error.kind);
@@ -58,9 +73,9 @@ impl Finish {
         self.report(Ending::Interrupted, result);
     }
 
-    pub fn report(self, ending: Ending, result: Box<Attempted>) {
-        if self.wrote_files && result.staging.is_none() {
-            files::discard(&self.node.dir.staging(self.staging));
+    pub fn report(self, ending: Ending, mut result: Box<Attempted>) {
+        if ending != Ending::Succeeded {
+            result.staging = self.staging;
         }
         (self.node.send)(FromAgent::Ended { attempt: self.attempt, ending, result });
     }

@@ -11,7 +11,7 @@ use crate::{
         event::{Attempted, Slot, Verdict},
     },
     schedule::Ending,
-    wire::rank::Letter,
+    wire::{rank::Letter, worker::History},
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,8 +33,10 @@ pub enum ToAgent {
     Post(Box<Letter>),
     /// Under `--mpi`: the node of this name was lost.
     Lost(String),
-    /// End everything, report the attempts in flight as interrupted, and leave.
+    /// Stop everything, with its grace time, report the attempts in flight as interrupted, and leave.
     Halt,
+    /// The same, without waiting for anything.
+    Kill,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ pub struct Order {
     /// Counts the item's attempts, from 1.
     pub number: u32,
     pub item: Item,
+    pub history: History,
     pub profile: bool,
 }
 
@@ -63,6 +66,14 @@ pub enum FromAgent {
         ending: Ending,
         result: Box<Attempted>,
     },
+    /// The end of a worker speaks against what it did: the slot's attempts from `first` to `last`, if it had any.
+    Doubted {
+        slot: SlotId,
+        attempts: Option<(AttemptId, AttemptId)>,
+        problem: Problem,
+    },
+    /// About the run as a whole.
+    Warning(Problem),
     /// No worker can be started for the slot. Whatever it has not reported never ran.
     Retired {
         slot: SlotId,

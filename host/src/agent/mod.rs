@@ -2,10 +2,13 @@
 
 pub mod collect;
 mod finish;
+mod mentions;
 mod message;
+mod ports;
 mod post;
 mod remote;
 mod rescue;
+mod room;
 mod slot;
 mod worker;
 
@@ -14,15 +17,16 @@ use std::{collections::HashMap, sync::Arc};
 pub use message::{FromAgent, Order, ToAgent};
 use post::PostOffice;
 pub use remote::{Remote, main};
+use room::Room;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     checker::{Judged, Pool, PoolSetup},
     device,
-    model::event::Verdict,
-    process::tree,
-    rundir::{Launch, LaunchRef, RunDir},
+    model::{Secrets, event::Verdict, text},
+    process::{Countdown, TermMark, tree},
+    rundir::{Launch, LaunchRef, RunDir, files},
     slurm::{self, Contact},
 };
 
@@ -34,7 +38,21 @@ struct Node {
     reference: LaunchRef,
     launch: Launch,
     dir: RunDir,
+    secrets: Secrets,
+    room: Arc<Room>,
     send: Uplink,
+    /// Once it is cancelled, nothing is waited for.
+    kill: CancellationToken,
+}
+
+/// Ends what the run's earlier terms left on this machine, as when a worker was killed along with its agent.
+pub fn clear_earlier_terms(mark: TermMark) {
+    let killed = mark.kill_earlier_processes();
+    if !killed.is_empty() {
+        let names = Vec::from_iter(killed.iter().map(ToString::to_string)).join(", ");
+        tracing::warn!("killed what an earlier term had left running: {}", text::clip(&names, 1000));
+    }
+    mark.earlier_folders().for_each(|folder| files::discard(&folder));
 }
 
 /// Obeys `orders` until they say to halt or are closed. On return, every process that it started has ended.
@@ -51,14 +69,28 @@ pub async fn serve(
     }
     tree::adopt_orphans()?;
     let Some(ToAgent::Open { slots, checkers }) = orders.recv().await else { return Ok(()) };
-    let node = Arc::new(Node { reference: reference.clone(), launch, dir, send });
+    // A program that needs them and lacks them is its workers' to report.
+    let secrets = launch.job.program().and_then(|program| dir.secrets(program).ok()).unwrap_or_default();
+    let (room, kill) = (Room::new(dir.root()), CancellationToken::new());
+    let node = Arc::new(Node { reference: reference.clone(), launch, dir, secrets, room, send, kill });
 
     let (halt, mut workers, mut probes) = (CancellationToken::new(), JoinSet::new(), JoinSet::new());
-    let mut handles = HashMap::new();
+    let (mut handles, mut ports) = (HashMap::new(), ports::variables());
+    let has_programs = node.launch.job.program().is_some() && !slots.is_empty();
+    if has_programs {
+        let (node, halt) = (Arc::clone(&node), halt.clone());
+        // No attempt that is in flight then can be accepted.
+        probes.spawn(async move {
+            let error = Arc::clone(&node.room).exhausted().await;
+            (node.send)(FromAgent::Stop(error.into()));
+            halt.cancel();
+        });
+    }
     for (slot, plan) in slots {
         let ((starts, inbox), close) = (mpsc::unbounded_channel(), halt.child_token());
         handles.insert(slot.slot, (starts, close.clone()));
-        workers.spawn(slot::run(Arc::clone(&node), slot, plan, inbox, close));
+        let variables = has_programs.then(|| ports.next()).flatten().unwrap_or_default();
+        workers.spawn(slot::run(Arc::clone(&node), slot, plan, variables, inbox, close));
     }
     let (verdicts, mut judged) = mpsc::unbounded_channel();
     let Launch { checks, options, patience, .. } = node.launch.clone();
@@ -81,6 +113,7 @@ pub async fn serve(
         };
         match order {
             None | Some(ToAgent::Halt) => break,
+            Some(ToAgent::Kill) => break node.kill.cancel(),
             Some(ToAgent::Open { .. }) => {}
             // A slot that has retired says so, which ends its attempts.
             Some(ToAgent::Start { slot, order }) => {
@@ -102,7 +135,29 @@ pub async fn serve(
         }
     }
     halt.cancel();
-    tokio::join!(workers.join_all(), probes.shutdown(), pool.shutdown(), listening.shutdown());
+    let ranks = async {
+        tokio::select! {
+            () = office.vacated() => {}
+            () = node.kill.cancelled() => {}
+            () = Countdown::new(node.launch.settings.grace() + worker::SLACK).run_out() => {}
+        }
+    };
+    let last_orders = async {
+        while let Some(order) = orders.recv().await {
+            match order {
+                ToAgent::Kill => node.kill.cancel(),
+                ToAgent::Post(letter) => office.deliver(*letter),
+                ToAgent::Lost(host) => office.mourn(&host),
+                _ => {}
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        _ = async { tokio::join!(workers.join_all(), ranks, probes.shutdown(), pool.shutdown()) } => {}
+        () = last_orders => {}
+    }
+    listening.shutdown().await;
     tree::end_strays();
     Ok(())
 }

@@ -99,6 +99,13 @@ impl PostOffice {
         }
     }
 
+    /// Returns once no worker or rank is left.
+    pub async fn vacated(&self) {
+        while !self.members().is_empty() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     /// Speaks for the agent of a node that was lost.
     pub fn mourn(&self, host: &str) {
         for (address, member) in self.members().iter() {

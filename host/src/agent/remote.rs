@@ -74,15 +74,17 @@ async fn run() -> anyhow::Result<()> {
     let mut is_dismissed = false;
     let talking = async {
         let hear = |order| {
-            is_dismissed |= matches!(order, ToAgent::Halt);
+            is_dismissed |= matches!(order, ToAgent::Halt | ToAgent::Kill);
             let _ = orders.send(order);
         };
         let end = link.converse(contact.silence, outbox, hear).await;
-        let _ = orders.send(ToAgent::Halt);
+        // Others may already be doing its items again, and nobody would hear of a checkpoint.
+        let _ = orders.send(if is_dismissed { ToAgent::Halt } else { ToAgent::Kill });
         end
     };
     let working = async {
-        let up = up;
+        let (up, mark) = (up, launch.mark);
+        spawn_blocking(move || super::clear_earlier_terms(mark)).await?;
         let _ = up.send(Remote::Join(Box::new(survey(&launch, &contact).await?)));
         work(&reference, &up, &orders, inbox).await
     };
@@ -95,7 +97,7 @@ async fn run() -> anyhow::Result<()> {
     tokio::select! {
         biased;
         _ = terminations.recv() => return Ok(()),
-        rescued = spawn_blocking(move || rescue(&dir, launch.term, turn as u32)) => rescued??,
+        rescued = spawn_blocking(move || rescue(&dir, launch.mark.term, turn as u32)) => rescued??,
     }
     Err(end).context("lost the coordinator")
 }

@@ -16,17 +16,18 @@ use tokio_util::sync::CancellationToken;
 use super::{
     FromAgent, Node, Order,
     finish::Finish,
-    worker::{Death, Log, NoWorker, Worker},
+    worker::{Log, NoWorker, Worker},
 };
 use crate::{
-    device::SlotPlan,
+    device::{self, SlotPlan},
     model::{
-        ErrorKind, ItemError, LogRange,
+        AttemptId, ErrorKind, ItemError, LogRange,
         event::{Attempted, Slot, Staging},
     },
+    process::Countdown,
     rundir::{FileError, files},
     schedule::Ending,
-    wire::worker::{CrewSetup, Report, Setup, Task},
+    wire::worker::{CrewSetup, Farewell, Report, Setup, Task},
 };
 
 /// How many workers in a row may die without having run anything.
@@ -35,7 +36,7 @@ const STRIKES: u32 = 5;
 const HASHING_BACKLOG: usize = 2;
 /// A scheduler signals all the processes of a job at about the same time. A death by signal waits this long
 /// for word that the run is stopping, before it counts against the item.
-const GRACE: Duration = Duration::from_millis(250);
+const SIGNAL_LAG: Duration = Duration::from_millis(250);
 
 struct Supervisor {
     node: Arc<Node>,
@@ -44,17 +45,20 @@ struct Supervisor {
     log: Log,
     /// The length of the log between attempts.
     logged: u64,
-    /// It is empty, so the next attempt can have it too.
+    /// A workload left it empty, so the next attempt can have it too.
     staging: Option<Staging>,
     /// The coordinator has been told that the slot is idle, and no attempt has come yet.
     offered: bool,
     hashing: JoinSet<()>,
+    /// The first and the latest attempt of the present worker.
+    attempts: Option<(AttemptId, AttemptId)>,
 }
 
 pub async fn run(
     node: Arc<Node>,
     slot: Slot,
     plan: SlotPlan,
+    ports: Vec<(&str, String)>,
     mut orders: mpsc::UnboundedReceiver<Box<Order>>,
     close: CancellationToken,
 ) {
@@ -64,10 +68,21 @@ pub async fn run(
         Err(error) => return (node.send)(FromAgent::Stop(FileError::at(&path)(error).into())),
     };
     let hashing = JoinSet::new();
-    let mut supervisor =
-        Supervisor { node, slot, close, log, logged: 0, staging: None, offered: false, hashing };
-    let retirement = supervisor.supervise(&plan, &mut orders).await;
-    supervisor.hashing.join_all().await;
+    let mut supervisor = Supervisor {
+        node,
+        slot,
+        close,
+        log,
+        logged: 0,
+        staging: None,
+        offered: false,
+        hashing,
+        attempts: None,
+    };
+    let mut variables = device::worker_environment(&plan);
+    variables.extend(ports.into_iter().map(|(name, port)| (name.to_owned(), port)));
+    let retirement = supervisor.supervise(&plan, &variables, &mut orders).await;
+    supervisor.await_hashing(0).await;
     if let Some(reason) = retirement {
         let node = supervisor.node;
         if let Err(error) = files::probe_room(node.dir.root()) {
@@ -82,17 +97,21 @@ impl Supervisor {
     async fn supervise(
         &mut self,
         plan: &SlotPlan,
+        variables: &[(String, String)],
         orders: &mut mpsc::UnboundedReceiver<Box<Order>>,
     ) -> Option<String> {
         let (launch, slot) = (&self.node.launch, self.slot.slot);
         let setup = Setup {
             run_dir: self.node.dir.root().to_owned(),
             job: launch.job.clone(),
+            program: launch.program.clone(),
             options: launch.options.clone(),
             devices: plan.devices.clone(),
             cpus: plan.cpus.clone(),
             sharers: plan.sharers,
-            scratch: self.node.dir.scratch(launch.term).join(slot.0.to_string()),
+            scratch: self.node.dir.scratch(launch.mark.term).join(slot.0.to_string()),
+            temporary: None,
+            grace: launch.settings.grace(),
             hash_inputs: launch.settings.hash_inputs,
             crew: (!plan.ranks.is_empty()).then(|| CrewSetup {
                 launch: self.node.reference.path.clone(),
@@ -106,7 +125,7 @@ impl Supervisor {
         };
         let (mut strikes, mut has_worked) = (0, false);
         loop {
-            let reason = match Worker::start(&setup, plan, &self.log, &self.close).await {
+            let reason = match Worker::start(&self.node, &setup, variables, &self.log, &self.close).await {
                 Ok(worker) => {
                     self.logged = self.log.length();
                     (self.node.send)(FromAgent::Ready { slot, devices: worker.devices.clone() });
@@ -146,11 +165,13 @@ impl Supervisor {
             let order = tokio::select! {
                 biased;
                 () = self.close.cancelled() => None,
-                _ = worker.child.receiver.receive::<Report>() => None,
+                _ = worker.next_report() => None,
                 order = orders.recv() => order,
             };
             let Some(order) = order else {
-                let message = self.log.explain(Death::of(worker.child).await.message, self.logged);
+                let death = worker.dismiss(&self.node).await;
+                self.pass_on(death.farewell).await;
+                let message = self.log.explain(death.message, self.logged);
                 return match (self.close.is_cancelled(), has_run) {
                     (true, _) => Err(NoWorker::Closed),
                     (false, true) => Ok(()),
@@ -168,97 +189,110 @@ impl Supervisor {
 
     /// Runs one attempt, and gives the worker back if it is fit for another.
     async fn attempt(&mut self, mut worker: Worker, order: Order) -> Option<Worker> {
-        let Order { attempt, number, item, profile } = order;
+        let Order { attempt, number, item, history, profile } = order;
         let staging = self.staging.take().unwrap_or(Staging(attempt));
-        let task = Task { attempt, number, item, staging: self.node.dir.staging(staging), profile };
+        let task = Task { attempt, number, item, history, staging: self.node.dir.staging(staging), profile };
+        self.attempts = Some((self.attempts.map_or(attempt, |(first, _)| first), attempt));
         let (started_at, began, devices) = (jiff::Timestamp::now(), Instant::now(), worker.devices.clone());
         let answer = self.exchange(&mut worker, &task).await;
         let wall_sec = began.elapsed().as_micros() as f64 / 1e6;
-        let (mut report, survivor, by_signal) = self.account(answer, worker).await;
+        let Account { report, worker, by_signal } = self.account(answer, worker, attempt).await;
 
         let from = std::mem::replace(&mut self.logged, self.log.length());
-        let (declared, wrote_files) = (std::mem::take(&mut report.declared), report.wrote_files);
-        let Report { error, record, timings, spans, warnings, program, stamps, .. } = report;
-        let log = Some(LogRange(from, self.logged));
+        let Report { error, record, non_finite, timings, spans, warnings, program, stamps, .. } = report;
+        let (log, state) = (Some(LogRange(from, self.logged)), report.wrote_state.then(|| task.state()));
         let facts = Attempted { devices, started_at, wall_sec, log, record, error, ..Attempted::default() };
-        let result = Box::new(Attempted { timings, spans, warnings, stamps, program, ..facts });
-        self.staging = (!wrote_files).then_some(staging);
-
-        let finish = Finish {
-            node: Arc::clone(&self.node),
-            attempt,
-            id: task.item.id,
-            staging,
-            wrote_files,
-            declared,
-        };
-        if result.error.is_none() && !wrote_files && finish.declared.is_empty() {
+        let result =
+            Box::new(Attempted { timings, spans, warnings, stamps, program, non_finite, state, ..facts });
+        if !report.wrote_files && self.node.launch.job.program().is_none() {
+            self.staging = Some(staging);
+        }
+        let (node, staging) = (Arc::clone(&self.node), report.wrote_files.then_some(staging));
+        let finish = Finish { node, attempt, id: task.item.id, staging, declared: report.declared };
+        if result.error.is_none() && staging.is_none() && finish.declared.is_empty() {
             finish.report(Ending::Succeeded, result);
         } else if result.error.is_none() {
-            while self.hashing.try_join_next().is_some() {}
-            if self.hashing.len() >= HASHING_BACKLOG {
-                self.hashing.join_next().await;
-            }
+            self.await_hashing(HASHING_BACKLOG - 1).await;
             self.hashing.spawn_blocking(move || finish.succeed(result));
         } else if task.item.fault.is_some() {
             finish.report(Ending::Unrunnable, result);
-        } else if self.is_closed_within(if by_signal { GRACE } else { Duration::ZERO }).await {
+        } else if self.is_closed_within(if by_signal { SIGNAL_LAG } else { Duration::ZERO }).await {
             finish.report(Ending::Interrupted, result);
         } else {
             // The slot waits, so that the next item starts only once this failure has been counted.
             let _ = spawn_blocking(move || finish.fail(result)).await;
         }
-        survivor
-    }
-
-    async fn exchange(&self, worker: &mut Worker, task: &Task) -> Answer {
-        let report = async {
-            worker.child.sender.send(task).await?;
-            worker.child.receiver.receive().await
-        };
-        let timeout = async {
-            match self.node.launch.settings.item_timeout {
-                Some(limit) => (sleep(limit).await, limit).1,
-                None => future::pending().await,
+        match worker {
+            Some(worker) if report.replace_worker => {
+                let death = worker.dismiss(&self.node).await;
+                self.pass_on(death.farewell).await;
+                None
             }
-        };
-        tokio::select! {
-            biased;
-            () = self.close.cancelled() => Answer::Closed,
-            report = report => report.ok().flatten().map_or(Answer::Died, Answer::Report),
-            limit = timeout => Answer::TimedOut(limit),
+            Some(survivor) => Some(survivor),
+            None => {
+                self.attempts = None;
+                None
+            }
         }
     }
 
-    /// The report, the worker unless it had to be ended, and whether a signal was the cause of a failure.
-    async fn account(&self, answer: Answer, worker: Worker) -> (Report, Option<Worker>, bool) {
-        let lost = |kind, message| Report {
-            wrote_files: true,
-            ..ItemError::new(kind, self.log.explain(message, self.logged)).into()
+    async fn exchange(&self, worker: &mut Worker, task: &Task) -> Answer {
+        let timeout = async {
+            let Some(limit) = self.node.launch.settings.item_timeout else { return future::pending().await };
+            Countdown::new(limit).run_out().await;
+            let limit = humantime::format_duration(limit);
+            (ErrorKind::Timeout, format!("it was still running after {limit} (--item-timeout)"))
         };
-        let signalled =
-            |report: &Report| report.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Signal);
-        let answer = match answer {
-            Answer::Report(report) if !report.replace_worker => {
-                let by_signal = signalled(&report);
-                return (*report, Some(worker), by_signal);
+        let (kind, message) = tokio::select! {
+            biased;
+            () = self.close.cancelled() => (ErrorKind::WorkerLost, "the attempt was stopped".to_owned()),
+            report = worker.run(task) => return report.map_or(Answer::Died, Answer::Report),
+            timeout = timeout => timeout,
+        };
+        Answer::Cut { report: worker.interrupt(&self.node).await, kind, message }
+    }
+
+    async fn account(&self, answer: Answer, worker: Worker, attempt: AttemptId) -> Account {
+        let explain = |kind, message| Some(ItemError::new(kind, self.log.explain(message, self.logged)));
+        let cause = match answer {
+            Answer::Report(report) => {
+                let kind = report.error.as_ref().map(|error| error.kind);
+                let by_signal = matches!(kind, Some(ErrorKind::Signal | ErrorKind::WorkerLost));
+                return Account { report: *report, worker: Some(worker), by_signal };
             }
-            answer => answer,
-        };
-        let death = Death::of(worker.child).await;
-        let (by_signal, report) = match answer {
-            Answer::Report(report) => (signalled(&report), *report),
-            Answer::Died => (death.by_signal, lost(ErrorKind::WorkerLost, death.message)),
-            Answer::Closed => (false, lost(ErrorKind::WorkerLost, "the attempt was stopped".into())),
-            Answer::TimedOut(limit) => {
-                let limit = humantime::format_duration(limit);
-                (
-                    false,
-                    lost(ErrorKind::Timeout, format!("it was still running after {limit} (--item-timeout)")),
-                )
+            // Whatever the program made of the request to stop, it has not finished.
+            Answer::Cut { report: Some(report), kind, message } => {
+                let report = Report { error: explain(kind, message), replace_worker: true, ..*report };
+                return Account { report, worker: Some(worker), by_signal: false };
             }
+            Answer::Cut { report: None, kind, message } => Some((kind, message)),
+            Answer::Died => None,
         };
-        (report, None, by_signal)
+        let death = worker.kill().await;
+        // What cannot be moved is set aside when the term ends.
+        let _ = self.node.dir.gather(attempt);
+        let by_signal = cause.is_none() && death.by_signal;
+        let (kind, message) = cause.unwrap_or((ErrorKind::WorkerLost, death.message));
+        let report = Report { error: explain(kind, message), wrote_files: true, ..Report::default() };
+        Account { report, worker: None, by_signal }
+    }
+
+    /// Tells the coordinator how a worker ended, after the outcomes that this is about.
+    async fn pass_on(&mut self, Farewell { doubt, warnings }: Farewell) {
+        let attempts = self.attempts.take();
+        warnings.into_iter().for_each(|warning| (self.node.send)(FromAgent::Warning(warning)));
+        if let Some(problem) = doubt {
+            self.await_hashing(0).await;
+            (self.node.send)(FromAgent::Doubted { slot: self.slot.slot, attempts, problem });
+        }
+    }
+
+    /// Waits until at most so many attempts are being hashed, or the node is to kill.
+    async fn await_hashing(&mut self, most: usize) {
+        while self.hashing.try_join_next().is_some() {}
+        while self.hashing.len() > most && !self.node.kill.is_cancelled() {
+            self.node.kill.run_until_cancelled(self.hashing.join_next()).await;
+        }
     }
 
     async fn is_closed_within(&self, time: Duration) -> bool {
@@ -272,6 +306,18 @@ impl Supervisor {
 enum Answer {
     Report(Box<Report>),
     Died,
-    TimedOut(Duration),
-    Closed,
+    /// The attempt was ended from here, for this cause.
+    Cut {
+        report: Option<Box<Report>>,
+        kind: ErrorKind,
+        message: String,
+    },
+}
+
+struct Account {
+    report: Report,
+    /// Unless it had to be killed.
+    worker: Option<Worker>,
+    /// A signal may have been the cause of a failure.
+    by_signal: bool,
 }

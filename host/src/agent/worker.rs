@@ -4,20 +4,23 @@ use std::{
     fs::{self, File},
     io,
     os::unix::{fs::FileExt, process::ExitStatusExt},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use tokio_util::sync::CancellationToken;
 
+use super::Node;
 use crate::{
-    device::{self, SlotPlan},
-    model::{Device, Job},
-    process::{Child, Role, describe_exit},
+    model::{Code, Device, Problem},
+    process::{Child, Countdown, Role, TermMark, describe_exit},
+    rundir::files,
     slurm,
-    wire::worker::{Greeting, Setup},
+    wire::worker::{Farewell, Greeting, Reply, Report, Setup, Task},
 };
 
+/// What a worker gets beyond its program's grace time, before it is killed itself.
+pub const SLACK: Duration = Duration::from_secs(5);
 /// For loading a workload and compiling its kernels. A resident program's handshake has its own.
 const START_LIMIT: Duration = Duration::from_secs(600);
 
@@ -51,9 +54,11 @@ impl Log {
 }
 
 pub struct Worker {
-    pub child: Child,
+    child: Child,
     /// As it found them.
     pub devices: Vec<Device>,
+    temporary: Option<PathBuf>,
+    farewell: Option<Farewell>,
 }
 
 pub enum NoWorker {
@@ -63,61 +68,120 @@ pub enum NoWorker {
     Closed,
 }
 
+/// How a worker ended.
+pub struct Death {
+    pub message: String,
+    pub by_signal: bool,
+    pub farewell: Farewell,
+}
+
 impl Worker {
     pub async fn start(
+        node: &Node,
         setup: &Setup,
-        plan: &SlotPlan,
+        variables: &[(String, String)],
         log: &Log,
         close: &CancellationToken,
     ) -> Result<Self, NoWorker> {
         let from = log.length();
-        let spawn = || {
-            let (stdout, stderr) = (log.0.try_clone()?, log.0.try_clone()?);
-            Child::spawn(Role::Worker, |command| {
-                command.stdout(stdout).stderr(stderr).envs(device::worker_environment(plan));
-                slurm::environment::hide_task(command.as_std_mut());
-            })
-        };
-        let mut child = spawn().map_err(|error| NoWorker::Died(format!("cannot start a worker: {error}")))?;
-        let resident = matches!(&setup.job, Job::Program(program) if program.resident);
+        let mut worker = Self::spawn(node, variables, log)
+            .map_err(|error| NoWorker::Died(format!("cannot start a worker: {error}")))?;
+        let setup = Setup { temporary: worker.temporary.clone(), ..setup.clone() };
         let greeting = async {
-            child.sender.send(setup).await?;
-            child.receiver.receive().await
+            worker.child.sender.send(&setup).await?;
+            worker.child.receiver.receive().await
         };
         let failure = tokio::select! {
             biased;
             () = close.cancelled() => Some(NoWorker::Closed),
             greeting = greeting => match greeting {
-                Ok(Some(Greeting::Ready(devices))) => return Ok(Self { child, devices }),
+                Ok(Some(Greeting::Ready(devices))) => return Ok(Self { devices, ..worker }),
                 Ok(Some(Greeting::Unfit(reason))) => Some(NoWorker::Unfit(reason)),
                 Ok(None) | Err(_) => None,
             },
-            () = tokio::time::sleep(START_LIMIT), if !resident => {
+            () = Countdown::new(START_LIMIT).run_out(), if !is_resident(node) => {
                 let limit = humantime::format_duration(START_LIMIT);
                 Some(NoWorker::Unfit(log.explain(format!("the worker was not ready after {limit}"), from)))
             }
         };
-        let death = Death::of(child).await;
+        if matches!(failure, Some(NoWorker::Closed)) && is_resident(node) {
+            worker.child.sender.close().await;
+            within(node, 1, worker.child.receiver.receive::<Greeting>()).await;
+        }
+        let death = worker.kill().await;
         Err(failure
             .unwrap_or_else(|| NoWorker::Died(log.explain(format!("at its start, {}", death.message), from))))
     }
-}
 
-/// How a worker ended.
-pub struct Death {
-    pub message: String,
-    pub by_signal: bool,
-}
+    fn spawn(node: &Node, variables: &[(String, String)], log: &Log) -> io::Result<Self> {
+        let (stdout, stderr, mark) = (log.0.try_clone()?, log.0.try_clone()?, node.launch.mark);
+        let child = Child::spawn(Role::Worker, |command| {
+            command.stdout(stdout).stderr(stderr).envs(variables.iter().cloned());
+            command.env(TermMark::VARIABLE, mark.to_string());
+            slurm::environment::hide_task(command.as_std_mut());
+        })?;
+        let temporary = node.launch.job.program().map(|_| mark.make_temporary_folder()).transpose()?;
+        Ok(Self { child, devices: Vec::new(), temporary, farewell: None })
+    }
 
-impl Death {
-    /// Ends `child` and all that it started.
-    pub async fn of(child: Child) -> Self {
-        match child.end().await {
-            Ok(status) => Self {
-                message: format!("the worker {}", describe_exit(status)),
-                by_signal: status.signal().is_some(),
-            },
-            Err(error) => Self { message: format!("the worker was lost: {error}"), by_signal: false },
+    /// Nothing, if the worker has ended instead.
+    pub async fn run(&mut self, task: &Task) -> Option<Box<Report>> {
+        self.child.sender.send(task).await.ok()?;
+        self.next_report().await
+    }
+
+    /// Likewise. It is safe to cancel.
+    pub async fn next_report(&mut self) -> Option<Box<Report>> {
+        match self.child.receiver.receive().await.ok()?? {
+            Reply::Report(report) => return Some(report),
+            Reply::Farewell(farewell) => self.farewell = Some(farewell),
         }
+        None
+    }
+
+    /// Has a program that is at work stopped in good order, and gives the report if one comes.
+    pub async fn interrupt(&mut self, node: &Node) -> Option<Box<Report>> {
+        node.launch.job.program()?;
+        self.child.sender.close().await;
+        within(node, 1, self.next_report()).await?
+    }
+
+    /// Ends a worker that has no attempt, after its resident program has had the time to exit by itself.
+    pub async fn dismiss(mut self, node: &Node) -> Death {
+        if is_resident(node) && self.farewell.is_none() {
+            self.child.sender.close().await;
+            // The program may take its grace time, and what it leaves behind two more.
+            if within(node, 3, self.next_report()).await.is_none() {
+                let message = "the resident program was killed before it had exited";
+                let doubt = Some(Problem::error(Code::ResidentFailed, message));
+                self.farewell = Some(Farewell { doubt, warnings: Vec::new() });
+            }
+        }
+        self.kill().await
+    }
+
+    /// Ends the worker and all that it started.
+    pub async fn kill(self) -> Death {
+        let (message, by_signal) = match self.child.end().await {
+            Ok(_) if self.farewell.is_some() => ("the worker was sent SIGTERM".to_owned(), true),
+            Ok(status) => (format!("the worker {}", describe_exit(status)), status.signal().is_some()),
+            Err(error) => (format!("the worker was lost: {error}"), false),
+        };
+        self.temporary.inspect(|folder| files::discard(folder));
+        Death { message, by_signal, farewell: self.farewell.unwrap_or_default() }
+    }
+}
+
+fn is_resident(node: &Node) -> bool {
+    node.launch.job.program().is_some_and(|program| program.resident)
+}
+
+/// Waits for `event`, for so many grace times or until the node is to kill.
+async fn within<T>(node: &Node, graces: u32, event: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        happened = event => Some(happened),
+        () = node.kill.cancelled() => None,
+        () = Countdown::new(node.launch.settings.grace() * graces + SLACK).run_out() => None,
     }
 }

@@ -1,14 +1,14 @@
 //! Notices files that have changed since they were recorded.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs, io,
     path::{Path, PathBuf},
 };
 
 use crate::{
     ledger::{Current, Run},
-    model::{Artifact, Code, Digest, ErrorKind, Fingerprint, InputStamp, ItemIndex, Problem, text},
+    model::{Artifact, Code, Digest, ErrorKind, InputStamp, ItemIndex, Problem, event::Event, text},
     rundir::RunDir,
 };
 
@@ -50,11 +50,9 @@ impl<'a> Recorded<'a> {
 
     /// By size and time alone.
     pub fn input_touched(&self) -> bool {
-        let touched =
-            |now: InputStamp, then: &InputStamp| (now.bytes, now.modified) != (then.bytes, then.modified);
         self.inputs
             .iter()
-            .any(|(path, then)| InputStamp::take(path, false).is_ok_and(|now| touched(now, then)))
+            .any(|(path, then)| InputStamp::take(path, false).is_ok_and(|now| !now.looks_like(then)))
     }
 
     pub fn has_hashed_inputs(&self) -> bool {
@@ -64,14 +62,16 @@ impl<'a> Recorded<'a> {
     /// By presence and size alone.
     pub fn output_damaged(&self) -> bool {
         !self.artifacts.iter().all(|artifact| {
-            fs::symlink_metadata(self.dir.join(&artifact.path)).is_ok_and(|now| now.len() == artifact.bytes)
+            let fits =
+                |now: fs::Metadata| now.len() == artifact.bytes || (now.is_dir() && artifact.link.is_some());
+            fs::metadata(self.dir.join(&artifact.path)).is_ok_and(fits)
         })
     }
 }
 
 /// The problems of the files that a finalizer wrote.
 pub fn results(dir: &RunDir, artifacts: &[Artifact]) -> Vec<Problem> {
-    let check = |Artifact { path, bytes, sha256 }: &Artifact| {
+    let check = |Artifact { path, bytes, sha256, .. }: &Artifact| {
         let hash = || match fs::symlink_metadata(dir.join(path))?.is_file() {
             true => Digest::of_reader(fs::File::open(dir.join(path))?),
             false => Err(io::Error::other("it is no longer a regular file")),
@@ -93,7 +93,7 @@ pub fn strays(run: &Run) -> anyhow::Result<Option<Problem>> {
         let listed: HashSet<&Path> =
             ended.result.artifacts.iter().flat_map(|file| file.path.ancestors()).collect();
         for folder in &listed {
-            if folder.starts_with(RunDir::outputs_of(&ended.id)) {
+            if folder.starts_with(RunDir::outputs_of(&ended.id)) && !run.dir.join(folder).is_symlink() {
                 let unlisted = entries(&run.dir, folder).filter(|path| !listed.contains(path.as_path()));
                 // An outcome lists no folder that is empty.
                 strays.extend(unlisted.filter(|path| {
@@ -120,7 +120,28 @@ fn entries(dir: &RunDir, folder: &Path) -> impl Iterator<Item = PathBuf> {
         .map(move |entry| folder.join(entry.file_name()))
 }
 
-/// Whether a file of the program has other content now. One that is merely gone, as on another machine, has not.
-pub fn program_edited(then: &Fingerprint, now: &Fingerprint) -> bool {
-    then.0.iter().any(|(name, content)| now.0.get(name).is_some_and(|now| now != content))
+/// Flags for the outcomes whose `--output` is one file, by way of a link that was made after the manifest had been checked.
+pub fn shared_outputs(run: &Run) -> anyhow::Result<Vec<Event>> {
+    let (mut owners, mut shared) = (HashMap::new(), Vec::new());
+    let is_flagged = |item| run.ledger.flags(item).any(|problem| problem.code == Code::OutputShared);
+    for (item, current) in run.ledger.outcomes().filter(|(_, current)| current.succeeded && current.has_files)
+    {
+        let artifacts = run.ended(current)?.result.artifacts;
+        for path in artifacts
+            .iter()
+            .filter(|file| file.path.is_absolute())
+            .filter_map(|file| file.path.canonicalize().ok())
+        {
+            let owner = *owners
+                .entry(Digest::of(path.as_os_str().as_encoded_bytes()))
+                .or_insert((item, current.attempt));
+            if owner.0 != item && !is_flagged(item) {
+                let message = format!("more than one item wrote {}, through a link", path.display());
+                let problem = Problem::error(Code::OutputShared, message);
+                shared.push(Event::Flagged { attempts: vec![owner, (item, current.attempt)], problem });
+                break;
+            }
+        }
+    }
+    Ok(shared)
 }

@@ -4,7 +4,7 @@ pub mod drift;
 mod redo;
 mod shadow;
 
-pub use redo::{Redo, select};
+pub use redo::{Redo, select, stale_checkpoints};
 pub use shadow::Shadow;
 
 use crate::{

@@ -1,9 +1,11 @@
 //! Chooses the items that `resume --redo` reopens.
 
+use std::collections::BTreeMap;
+
 use super::drift::Recorded;
 use crate::{
     ledger::Run,
-    model::{Digest, ItemIndex},
+    model::{Digest, ItemIndex, Problem},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -29,6 +31,7 @@ pub fn select(run: &Run, kinds: &[Redo], program: Option<Digest>) -> anyhow::Res
                 Redo::Failed => !current.succeeded,
                 Redo::Flagged => {
                     run.ledger.judgement(index).is_some_and(|verdict| verdict.flags_item)
+                        || run.ledger.flags(index).any(Problem::is_error)
                         || files()?.output_damaged()
                 }
                 Redo::Stale => {
@@ -42,4 +45,31 @@ pub fn select(run: &Run, kinds: &[Redo], program: Option<Digest>) -> anyhow::Res
         }
     }
     Ok(chosen)
+}
+
+/// The unfinished items whose `{state}` is due to another version of the program, or to other inputs.
+///
+/// The version is given where it is the cause, unless the user has accepted it.
+pub fn stale_checkpoints(
+    run: &Run,
+    program: Option<Digest>,
+) -> anyhow::Result<Vec<(ItemIndex, Option<Digest>)>> {
+    let (ledger, mut stale) = (&run.ledger, BTreeMap::new());
+    let is_stale = |version: &Digest| Some(*version) != program && !ledger.is_kept(*version);
+    // These ran when their term died.
+    for (&attempt, (started, _)) in &ledger.running {
+        if run.program_version().is_some_and(|version| is_stale(&version))
+            && run.saved_state(started.item, attempt)?.is_some()
+        {
+            stale.insert(started.item, run.program_version());
+        }
+    }
+    for (&item, saved) in &ledger.checkpoints {
+        let version = ledger.stale_version(&saved.last, program).filter(is_stale);
+        let has_changed = version.is_some() || Recorded::of(run, item, &saved.last)?.input_changed();
+        if has_changed && run.saved_state(item, saved.folder)?.is_some() {
+            stale.insert(item, version);
+        }
+    }
+    Ok(stale.into_iter().collect())
 }

@@ -156,7 +156,7 @@ impl Stage<'_> {
             let bytes = content(file).with_context(|| unreadable(file))?;
             let path = Path::new("outputs").join(&*outcome.id.folder_name()).join(name);
             write(&self.run_dir.join(&path), &bytes)?;
-            Ok(Artifact { path, bytes: bytes.len() as u64, sha256: Digest::of(&bytes) })
+            Ok(Artifact { path, bytes: bytes.len() as u64, sha256: Digest::of(&bytes), link: None })
         };
         self.example.outputs.iter().map(publish).collect()
     }
@@ -208,6 +208,7 @@ async fn judge(
             inputs: inputs.to_vec(),
             stamps: Vec::new(),
             recheck: false,
+            non_finite: Vec::new(),
             earlier: None,
         });
     }

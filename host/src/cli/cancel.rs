@@ -64,7 +64,7 @@ impl CancelArgs {
                 format!("asked {owner} to finish its running items and stop\n{resume}"),
             ));
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + PATIENCE + run.ledger.settings.grace();
         while !owner.has_left(&run.dir) {
             if Instant::now() > deadline {
                 return Ok((

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
-    model::{Mpi, MpiSlots, Program, Refusal},
+    model::{Mpi, MpiSlots, Program, Refusal, Secrets},
     program,
 };
 
@@ -14,7 +14,7 @@ pub struct ProgramArgs {
     #[arg(long = "input", value_name = "FIELD")]
     inputs: Vec<String>,
 
-    /// A file that the program writes outside {out}, such as 'fits/{id}.npz'; it must exist on success
+    /// A file or folder that the program must write, such as 'fits/{id}.npz' or '{out}/model.pt'
     #[arg(long = "output", value_name = "TEMPLATE")]
     outputs: Vec<String>,
 
@@ -22,8 +22,8 @@ pub struct ProgramArgs {
     #[arg(long, value_name = "NAME", conflicts_with = "resident")]
     stdout: Option<String>,
 
-    /// A file that counts as part of the program, so that a change to it is noticed
-    #[arg(long, value_name = "FILE")]
+    /// A file or folder that counts as part of the program, so that a change to it is noticed
+    #[arg(long, value_name = "PATH")]
     depends: Vec<PathBuf>,
 
     /// Start the program once for each worker and send it items; in Python, call tallyho.serve(function)
@@ -43,14 +43,18 @@ pub struct ProgramArgs {
     #[arg(long, value_enum, value_name = "HOW", requires = "mpi")]
     mpi_slots: Option<MpiSlots>,
 
-    /// The program and its arguments, with {FIELD}, {FIELD:name|stem|dir}, {id}, {out} and {record}
-    #[arg(last = true, required = true, value_name = "PROGRAM")]
+    /// In place of a program: a bash script in which each placeholder is one word, and any failure fails the item
+    #[arg(long, value_name = "SCRIPT", conflicts_with = "command")]
+    shell: Option<String>,
+
+    /// The program and its arguments, with {FIELD}, {FIELD:name|stem|dir}, {id}, {out}, {state} and {record}
+    #[arg(last = true, required_unless_present = "shell", value_name = "PROGRAM")]
     command: Vec<String>,
 }
 
 impl ProgramArgs {
-    /// The program as typed. Whether it exists is left to [`program::fingerprint`].
-    pub fn program(&self) -> Result<Program, Refusal> {
+    /// The program as typed, with its secrets apart. Whether it exists is left to [`program::survey`].
+    pub fn program(&self) -> Result<(Program, Secrets), Refusal> {
         let cwd = std::env::current_dir()
             .map_err(|error| Refusal::new(format!("cannot tell the current folder: {error}")))?;
         let mut inputs = Vec::new();
@@ -59,8 +63,16 @@ impl ProgramArgs {
                 inputs.push(field.clone());
             }
         }
+        let mut typed = Vec::from_iter(self.shell.iter().chain(&self.command).cloned());
+        let secrets = program::conceal(&mut typed);
+        let shell = self.shell.as_ref().and(typed.first().cloned());
+        if shell.as_ref().is_some_and(|script| script.trim().is_empty()) {
+            return Err(Refusal::new("the script of --shell is empty"));
+        }
         let program = Program {
-            command: self.command.clone(),
+            command: shell.as_deref().map_or(typed, program::command_for),
+            shell,
+            has_secrets: !secrets.is_empty(),
             cwd,
             inputs,
             outputs: self.outputs.clone(),
@@ -73,6 +85,6 @@ impl ProgramArgs {
         if program.resident {
             program::ready_timeout()?;
         }
-        Ok(program)
+        Ok((program, secrets))
     }
 }

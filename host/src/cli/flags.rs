@@ -17,6 +17,9 @@ pub struct WorkArgs {
     /// End an attempt after this long: 90s, 10m, 1h30m, or none [default: none]
     #[arg(long, value_name = "T", value_parser = timeout, allow_hyphen_values = true, help_heading = "Failures")]
     item_timeout: Option<Timeout>,
+    /// How long a program has between SIGTERM and SIGKILL, or to finish what it writes [default: 10s]
+    #[arg(long, value_name = "T", value_parser = grace, allow_hyphen_values = true, help_heading = "Failures")]
+    grace: Option<Duration>,
     /// How often to try an item again after its own error [default: 0]
     #[arg(long, value_name = "N", help_heading = "Failures")]
     retries: Option<u32>,
@@ -53,6 +56,9 @@ impl WorkArgs {
             Job::Workload(workload) if self.trust_kernels && !workload.has_kernels => {
                 return ignored("--trust-kernels", "the workload has no CUDA kernels");
             }
+            Job::Workload(_) if self.grace.is_some() => {
+                return ignored("--grace", "it is for programs, and a workload is stopped at once");
+            }
             Job::Program(_) if self.trust_kernels => {
                 return ignored("--trust-kernels", "it is for workloads, and a program is never sandboxed");
             }
@@ -68,6 +74,7 @@ impl WorkArgs {
         }
         settings.item_timeout = self.item_timeout.map_or(settings.item_timeout, |timeout| timeout.0);
         settings.max_failures = self.max_failures.map_or(settings.max_failures, |most| most.0);
+        settings.grace = self.grace.or(settings.grace);
         settings.retries = self.retries.unwrap_or(settings.retries);
         settings.hash_inputs |= self.hash_inputs;
         settings.trust_kernels |= self.trust_kernels;
@@ -99,6 +106,10 @@ struct Timeout(Option<Duration>);
 
 fn timeout(text: &str) -> Result<Timeout, String> {
     if text == "none" { Ok(Timeout(None)) } else { duration(text).map(Some).map(Timeout) }
+}
+
+fn grace(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { duration(text) }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@ use super::{Exit, flags};
 use crate::{
     coordinator::Cluster,
     model::{Job, Refusal, text},
+    program,
     slurm::Allocation,
 };
 
@@ -58,7 +59,10 @@ impl LauncherArgs {
             thread::sleep(Duration::from_secs(1));
             process::exit(Exit::Refused as i32);
         }
-        let words = env::args_os().skip(1).map(|word| text::shell_word(&word.to_string_lossy()).into_owned());
+        let mut words =
+            Vec::from_iter(env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()));
+        program::conceal(&mut words);
+        let words = words.iter().map(|word| text::shell_word(word));
         let (words, nodes) =
             (Vec::from_iter(words).join(" "), env::var("SLURM_JOB_NUM_NODES").unwrap_or("1".into()));
         Err(Refusal::new(format!("srun has started {tasks} copies of tallyho, which starts its own agents"))

@@ -19,7 +19,7 @@ use crate::{
     coordinator::{self, Conclusion, Plan, TimeLimit},
     ledger::Run,
     manifest,
-    model::{Digest, Fingerprint, ItemIndex, Job, Refusal, event::TermKind, text},
+    model::{Digest, ItemIndex, Job, Refusal, Versions, event::TermKind, text},
     program,
     slurm::Submission,
 };
@@ -34,7 +34,7 @@ pub struct ResumeArgs {
     /// Run the items in this file again: one id a line, or - for standard input
     #[arg(long, value_name = "FILE", help_heading = "Items")]
     redo_ids: Option<PathBuf>,
-    /// Accept the outcomes that an earlier version of the program made
+    /// Accept the outcomes and checkpoints that an earlier version of the program made
     #[arg(long, help_heading = "Items")]
     keep_stale: bool,
     #[command(flatten)]
@@ -115,14 +115,14 @@ impl ResumeArgs {
         audit::verify_components(run, &plan.checks, &[])?;
         let redoes = !self.redo.is_empty() || self.redo_ids.is_some();
         plan.program = match &run.spec.job {
-            Job::Program(_) if check == ProgramCheck::InJob => run.ledger.program.clone(),
+            Job::Program(_) if check == ProgramCheck::InJob => None,
             Job::Program(program) if redoes || run.ledger.counts.pending() > 0 => {
-                Some(program::fingerprint(program)?)
+                program::check_run_folder(program, run.dir.root())?;
+                run.dir.secrets(program)?;
+                Some(program::survey(program, run.program_past())?)
             }
             // With nothing to run, the program need not be there.
-            Job::Program(program) => {
-                program::fingerprint(program).ok().or_else(|| run.ledger.program.clone())
-            }
+            Job::Program(program) => program::review(program, run.program_past(), false).ok(),
             Job::Workload(_) if self.keep_stale => {
                 return Err(
                     Refusal::new("--keep-stale would be ignored: a workload never changes in a run").into()
@@ -130,42 +130,69 @@ impl ResumeArgs {
             }
             Job::Workload(_) => None,
         };
-        let version = plan.program.as_ref().map(Fingerprint::digest);
+        let mut versions = run.ledger.program.clone();
+        if let Some(now) = &plan.program {
+            versions.written.clone_from(&now.written);
+            versions.push(now.fingerprint.clone());
+        }
+        let version = versions.digest();
         let mut redo: BTreeSet<ItemIndex> = audit::select(run, &self.redo, version)?.into_iter().collect();
         if let Some(path) = &self.redo_ids {
             redo.extend(
                 find_ids(run, path)?.into_iter().filter(|&index| run.ledger.current(index).is_some()),
             );
         }
-        plan.keep_stale = self.settle_stale(run, &plan, &redo)?;
+        self.settle_stale(run, &mut plan, &versions, &redo)?;
         plan.redo = redoes.then(|| (redo.into_iter().collect(), self.redo_flags()));
         Ok(plan)
     }
 
-    /// The versions of the program whose outcomes are to be kept. Results are never mixed unasked.
+    /// Decides what becomes of the outcomes and checkpoints of other versions. Results are never mixed unasked.
     fn settle_stale(
         &self,
         run: &Run,
-        plan: &Plan,
+        plan: &mut Plan,
+        versions: &Versions,
         redo: &BTreeSet<ItemIndex>,
-    ) -> Result<Vec<Digest>, Refusal> {
-        if self.keep_stale && self.redo.iter().any(|kind| matches!(kind, Redo::Stale | Redo::All)) {
-            return Err(Refusal::new(format!("--keep-stale contradicts {}", self.redo_flags())));
+    ) -> anyhow::Result<()> {
+        let redoes_stale = self.redo.iter().any(|kind| matches!(kind, Redo::Stale | Redo::All));
+        if self.keep_stale && redoes_stale {
+            return Err(Refusal::new(format!("--keep-stale contradicts {}", self.redo_flags())).into());
         }
-        let (ledger, version) = (&run.ledger, plan.program.as_ref().map(Fingerprint::digest));
+        let ledger = &run.ledger;
         let staying = ledger.outcomes().filter(|(index, current)| current.succeeded && !redo.contains(index));
-        let stale = staying.filter_map(|(_, current)| ledger.stale_version(current, version));
+        let stale = staying.filter_map(|(_, current)| ledger.stale_version(current, versions.digest()));
         let stale: Vec<Digest> = stale.filter(|&version| !ledger.is_kept(version)).collect();
-        if self.keep_stale || stale.is_empty() {
-            return Ok(BTreeSet::from_iter(stale).into_iter().collect());
+        let mut saved = audit::stale_checkpoints(run, versions.digest())?;
+        saved.retain(|(item, _)| ledger.current(*item).is_none() || redo.contains(item));
+        if redoes_stale {
+            plan.afresh = saved.drain(..).map(|(item, _)| item).collect();
         }
-        let newest =
-            ledger.program.as_ref().zip(plan.program.as_ref()).map(|(then, now)| then.differences(now));
-        let edits = newest.filter(|edits| !edits.is_empty()).unwrap_or_else(|| ledger.program_edits.clone());
-        let edits: String = edits.iter().map(|edit| format!("; {edit}")).collect();
-        let items = text::count(stale.len(), "succeeded item");
-        Err(Refusal::new(format!("program-changed: another version of the program made {items}{edits}"))
-            .hint("run them again with --redo stale, or accept them with --keep-stale"))
+        let mixed = BTreeSet::from_iter(
+            stale.iter().copied().chain(saved.iter().filter_map(|(_, version)| *version)),
+        );
+        if self.keep_stale || (stale.is_empty() && saved.is_empty()) {
+            plan.keep_stale = mixed.into_iter().collect();
+            return Ok(());
+        }
+        let made = [
+            (!stale.is_empty()).then(|| text::count(stale.len(), "succeeded item")),
+            (!saved.is_empty())
+                .then(|| format!("the {{state}} of {}", text::count(saved.len(), "unfinished item"))),
+        ];
+        let made = Vec::from_iter(made.into_iter().flatten()).join(" and ");
+        let message = match mixed.first() {
+            Some(&version) => {
+                format!(
+                    "program-changed: another version of the program made {made}{}",
+                    versions.edits_since(version)
+                )
+            }
+            None => format!("input-changed: {made} was made from inputs that have changed since"),
+        };
+        Err(Refusal::new(message)
+            .hint("run them again with --redo stale, or accept them with --keep-stale")
+            .into())
     }
 
     fn redo_flags(&self) -> String {

@@ -17,8 +17,8 @@ use crate::{
     coordinator::Plan,
     intake::{self, Intake, Request},
     ledger::Run,
-    model::{Checks, Job, Settings, VERSION, event::TermKind},
-    program,
+    model::{Checks, Job, Secrets, Settings, VERSION, event::TermKind},
+    program::{self, Past},
     rundir::{FrozenItems, Reservation, RunDir, Spec},
 };
 
@@ -57,15 +57,16 @@ impl ExecArgs {
     }
 
     pub fn prepare(&self, check: ProgramCheck) -> anyhow::Result<NewRun> {
-        let (request, program) = (self.start.request()?, self.program.program()?);
+        let (request, (program, secrets)) = (self.start.request()?, self.program.program()?);
+        program::check_run_folder(&program, RunDir::at(&self.start.out)?.root())?;
         for warning in program::warnings(&program) {
             tracing::warn!("{warning}");
         }
         let settings = Settings { gpus_per_item: self.program.gpus_per_item, ..Settings::default() };
         let (intake, StartArgs { work, checks, .. }) = (intake::for_program(program, &request)?, &self.start);
-        let mut new = NewRun::plan(intake, settings, work, checks)?;
+        let mut new = NewRun { secrets, ..NewRun::plan(intake, settings, work, checks)? };
         if let (Job::Program(program), ProgramCheck::Now) = (&new.intake.job, check) {
-            new.plan.program = Some(program::fingerprint(program)?);
+            new.plan.program = Some(program::survey(program, Past::default())?);
         }
         Ok(new)
     }
@@ -121,7 +122,8 @@ impl StartArgs {
         if !self.work.dry_run {
             return;
         }
-        let absent = program.and_then(|args| args.program().and_then(|it| program::fingerprint(&it)).err());
+        let absent = program
+            .and_then(|args| args.program().and_then(|(it, _)| program::survey(&it, Past::default())).err());
         let faults = self.checks.faults().into_iter().chain(absent.map(Into::into));
         for fault in faults.filter(|fault| fault.to_string() != first.to_string()) {
             super::explain(&fault);
@@ -137,6 +139,7 @@ impl StartArgs {
 pub struct NewRun {
     pub intake: Intake,
     pub plan: Plan,
+    secrets: Secrets,
 }
 
 impl NewRun {
@@ -157,7 +160,7 @@ impl NewRun {
         work.apply(&mut plan, &intake.job)?;
         checks.apply(&mut plan, work.dry_run)?;
         checks.refuse_unread_params(&plan, None)?;
-        Ok(Self { intake, plan })
+        Ok(Self { intake, plan, secrets: Secrets::default() })
     }
 
     pub fn preview(&self) -> anyhow::Result<Preview> {
@@ -184,6 +187,6 @@ impl NewRun {
             checks: plan.checks.clone(),
             settings: plan.settings.clone(),
         };
-        Ok((place.fill(&spec, items.reader(), &std::mem::take(&mut plan.components))?, plan))
+        Ok((place.fill(&spec, items.reader(), &std::mem::take(&mut plan.components), &self.secrets)?, plan))
     }
 }

@@ -1,14 +1,17 @@
 //! A run that this process owns: whatever is recorded goes to the journal and into the ledger alike.
 
-use super::{Conclusion, Fatal, Plan, narration};
+use super::{Conclusion, Fatal, Plan, narration, remains};
 use crate::{
     journal::{Claim, ClaimError, Syncer, Writer},
     ledger::{Run, Summary, summary::Witness},
     model::{
-        AttemptId, ItemError, Problem, Refusal, Term, VERSION,
+        AttemptId, ItemError, Problem, Refusal, SlotId, Term, VERSION,
         event::{Attempted, Ended, Event, Fate, Identity, TermStart},
     },
 };
+
+/// Keeps a line short, so that damage to one costs little.
+pub const ITEMS_A_LINE: usize = 10_000;
 
 pub struct Book {
     pub run: Run,
@@ -77,12 +80,35 @@ impl Book {
         self.record(Event::Problem(problem))
     }
 
+    /// Lays a problem on the outcomes that a slot made from the `first` attempt to the `last`.
+    pub fn doubt(
+        &mut self,
+        slot: SlotId,
+        attempts: Option<(AttemptId, AttemptId)>,
+        problem: Problem,
+    ) -> Result<(), Fatal> {
+        let Some((first, last)) = attempts else { return self.report(problem) };
+        self.flush()?;
+        let mut doubted = Vec::new();
+        for (item, current) in self.run.ledger.outcomes() {
+            if current.succeeded
+                && (first..=last).contains(&current.attempt)
+                && self.run.ended(current)?.slot == slot
+            {
+                doubted.push((item, current.attempt));
+            }
+        }
+        doubted.chunks(ITEMS_A_LINE).try_for_each(|attempts| {
+            self.record(Event::Flagged { attempts: attempts.to_vec(), problem: problem.clone() })
+        })
+    }
+
     /// Records the end of a running attempt.
     pub fn end_attempt(&mut self, attempt: AttemptId, fate: Fate, evidence: Evidence) -> Result<(), Fatal> {
         let ledger = &self.run.ledger;
         let Some(&(started, at)) = ledger.running.get(&attempt) else { return Ok(()) };
         let slot = ledger.slots.get(&(attempt.0, started.slot)).map(|state| &state.slot);
-        let result = match evidence {
+        let mut result = match evidence {
             Evidence::Reported(result) => *result,
             Evidence::Unseen(error) => Attempted {
                 devices: slot.map(|slot| slot.devices.clone()).unwrap_or_default(),
@@ -92,6 +118,13 @@ impl Book {
             },
         };
         let (id, worker) = (self.run.items.get(started.item)?.id, slot.map(|slot| slot.worker.clone()));
+        if fate != Fate::Accepted || result.error.is_some() {
+            // Once there is a successor, these files are its to move.
+            if self.syncer().is_deposed() {
+                return Err(Fatal::Deposed);
+            }
+            remains::keep(&self.run.dir, &id, attempt, self.term(), &mut result)?;
+        }
         let (item, number, slot, worker) =
             (started.item, started.number, started.slot, worker.unwrap_or_default());
         self.record(Event::Ended(Box::new(Ended { item, id, attempt, number, slot, worker, fate, result })))

@@ -12,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::{Book, Fatal, nodes::NodeId};
 use crate::{
     model::{AttemptId, ItemIndex, Term, event::Staging},
-    rundir::{FileError, RunDir},
+    rundir::{FileError, RunDir, files},
 };
 
 /// The least time between the starts of two syncs while work goes on.
@@ -31,6 +31,8 @@ pub struct Accepted {
 struct Batch {
     outcomes: Vec<Accepted>,
     renames: Vec<(Staging, PathBuf)>,
+    /// The `{state}` of items that have succeeded.
+    spent: Vec<PathBuf>,
 }
 
 pub struct Committer {
@@ -45,7 +47,8 @@ impl Committer {
         Self { patience, waiting: Batch::default(), under_way: None, last_began: Instant::now() }
     }
 
-    pub fn add(&mut self, outcome: Accepted, rename: Option<(Staging, PathBuf)>) {
+    pub fn add(&mut self, outcome: Accepted, rename: Option<(Staging, PathBuf)>, spent: Option<PathBuf>) {
+        self.waiting.spent.extend(spent);
         self.waiting.outcomes.push(outcome);
         self.waiting.renames.extend(rename);
     }
@@ -63,13 +66,14 @@ impl Committer {
         if self.under_way.is_some() || self.waiting() == 0 || !(hurry || self.last_began.elapsed() >= PACE) {
             return;
         }
-        let Batch { outcomes, renames } = std::mem::take(&mut self.waiting);
+        let Batch { outcomes, renames, spent } = std::mem::take(&mut self.waiting);
         let (syncer, dir, term, patience) =
             (book.syncer().clone(), book.run.dir.clone(), book.term(), self.patience);
         self.last_began = Instant::now();
         self.under_way = Some(spawn_blocking(move || {
             syncer.sync()?;
             publish(&dir, &renames, term, Instant::now() + patience)?;
+            spent.iter().for_each(|state| files::discard(&dir.join(state)));
             Ok(outcomes)
         }));
     }

@@ -10,8 +10,10 @@ mod launcher;
 mod narration;
 mod nodes;
 mod recovery;
+mod remains;
 mod signals;
 mod term;
+mod version;
 
 use book::Book;
 pub use launcher::{Cluster, Launcher, check_trust, place};
@@ -21,7 +23,7 @@ use crate::{
     journal::SyncError,
     ledger::{Run, Summary},
     model::{
-        Checks, Digest, Fingerprint, ItemIndex, Refusal, Settings, Stop, StopReason,
+        Checks, Digest, ItemIndex, Refusal, Settings, Snapshot, Stop, StopReason,
         event::{Event, TermKind},
     },
     rundir::FileError,
@@ -39,9 +41,11 @@ pub struct Plan {
     /// Items to run again, and the flags that asked for it.
     pub redo: Option<(Vec<ItemIndex>, String)>,
     /// The program as it is now.
-    pub program: Option<Fingerprint>,
+    pub program: Option<Snapshot>,
     /// Earlier versions of the program whose outcomes the user accepts.
     pub keep_stale: Vec<Digest>,
+    /// Items whose `{state}` is stale, and is set aside.
+    pub afresh: Vec<ItemIndex>,
     pub finalize: Finalize,
     pub profile_first: Option<u32>,
 }
@@ -72,6 +76,7 @@ impl Plan {
             redo: None,
             program: None,
             keep_stale: Vec::new(),
+            afresh: Vec::new(),
             finalize: Finalize::Complete,
             profile_first: None,
         }

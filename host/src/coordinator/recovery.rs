@@ -1,38 +1,46 @@
 //! The start of a term: finishes what the last one left half done, and reopens what the user asked for.
 
-use std::{collections::HashSet, fs, path::Path};
+use std::{collections::HashSet, path::Path};
 
-use super::{Book, Fatal, Plan, book::Evidence};
+use super::{
+    Book, Fatal, Plan,
+    book::{Evidence, ITEMS_A_LINE},
+    remains, version,
+};
 use crate::{
+    agent,
     model::{
-        ErrorKind, ItemError,
+        ErrorKind, ItemError, Term,
         event::{Event, Fate, Staging, TermKind},
     },
-    rundir::RunDir,
+    rundir::{RunDir, Staged},
 };
 
-/// Keeps a line short, so that damage to one costs little.
-const REOPENED_AT_ONCE: usize = 10_000;
-
 pub fn prepare(book: &mut Book, plan: &Plan) -> Result<(), Fatal> {
+    if plan.kind != TermKind::Audit && book.term() > Term::FIRST {
+        agent::clear_earlier_terms(book.run.dir.mark(&book.run.spec, book.term()));
+    }
     end_orphans(book, plan.kind)?;
     complete_renames(book)?;
-    if let Some(program) =
-        plan.program.clone().filter(|program| book.run.ledger.program.as_ref() != Some(program))
-    {
-        book.record(Event::Program(program))?;
+    if let Some(program) = plan.program.clone() {
+        version::record(book, program.fingerprint, program.written)?;
     }
     if !plan.keep_stale.is_empty() {
         book.record(Event::KeptStale(plan.keep_stale.clone()))?;
     }
     if let Some((items, reason)) = &plan.redo {
-        for items in items.chunks(REOPENED_AT_ONCE) {
+        for items in items.chunks(ITEMS_A_LINE) {
             book.record(Event::Reopened { items: items.to_vec(), reason: reason.clone() })?;
         }
     }
     if plan.kind == TermKind::Resume {
         book.sync()?;
         set_aside_superseded(book)?;
+        let run = &book.run;
+        for (&item, saved) in plan.afresh.iter().filter_map(|item| run.ledger.checkpoints.get_key_value(item))
+        {
+            run.dir.set_aside(&RunDir::state_of(&run.items.get(item)?.id, saved.folder), book.term())?;
+        }
     }
     book.flush()
 }
@@ -53,14 +61,10 @@ fn end_orphans(book: &mut Book, kind: TermKind) -> Result<(), Fatal> {
 }
 
 /// Publishes what was accepted but is still in staging, and clears out the rest.
-pub fn complete_renames(book: &Book) -> Result<(), Fatal> {
+pub fn complete_renames(book: &mut Book) -> Result<(), Fatal> {
     let (run, term) = (&book.run, book.term());
-    let entries = fs::read_dir(run.dir.join("staging")).into_iter().flatten().flatten();
-    let left: HashSet<_> = entries.map(|entry| entry.path()).collect();
-    if left.is_empty() {
-        return Ok(());
-    }
-    let is_left = |staging: &Staging| left.contains(&run.dir.staging(*staging));
+    let left: HashSet<Staged> = run.dir.staged().into_iter().map(|(staged, _)| staged).collect();
+    let is_left = |staging: &Staging| left.contains(&Staged::Waiting(*staging));
     for (index, current) in run.ledger.outcomes() {
         if let Some(staging) = current.staging.filter(is_left) {
             run.dir.publish(staging, &RunDir::outputs_of(&run.items.get(index)?.id), term)?;
@@ -69,8 +73,7 @@ pub fn complete_renames(book: &Book) -> Result<(), Fatal> {
     if let Some(staging) = run.ledger.results.as_ref().and_then(|results| results.staging).filter(is_left) {
         run.dir.publish(staging, Path::new(RunDir::RESULTS), term)?;
     }
-    run.dir.clear_staging(term);
-    Ok(())
+    remains::clear(book)
 }
 
 /// Only items with a current outcome have a folder in `outputs/`.

@@ -1,16 +1,23 @@
 //! Turns signals into stops.
 
-use std::{fs, io, time::Instant};
+use std::{
+    fs, io,
+    time::{Duration, Instant},
+};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::model::{Stop, StopReason, Urgency};
+use crate::{
+    model::{Stop, StopReason, Urgency},
+    process::tree,
+};
 
 /// In a submitted job, SIGUSR1 is Slurm's warning that time is short.
 #[derive(Clone, Copy, Debug)]
 pub struct TimeLimit {
-    /// When the items that are still running after that must go, so that the job can end by itself.
-    pub halt_at: Option<Instant>,
+    /// When the items that are still running after that must be gone, so that the job can end by itself.
+    pub kill_at: Option<Instant>,
+    pub grace: Duration,
 }
 
 /// From its making on, these signals wait to be asked for instead of ending the process.
@@ -19,54 +26,79 @@ pub struct Signals {
     terminate: Signal,
     warning: Signal,
     hangup: Option<Signal>,
+    suspension: Option<Signal>,
+    /// Whether the workers are this process's children, so that Ctrl-Z can pause them.
+    pub may_suspend: bool,
     interrupted: bool,
     limit: Option<TimeLimit>,
-    halt_at: Option<Instant>,
+    /// The stops that follow the warning, the last one first.
+    due: Vec<(Instant, Urgency)>,
 }
 
 impl Signals {
     pub fn catch(limit: Option<TimeLimit>) -> io::Result<Self> {
         // Once this is caught, a write beyond `ulimit -f` is an error like a full disk.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+        let unless_ignored =
+            |number| (!is_ignored(number)).then(|| signal(SignalKind::from_raw(number))).transpose();
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
             warning: signal(SignalKind::user_defined1())?,
-            hangup: (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?,
+            hangup: unless_ignored(libc::SIGHUP)?,
+            suspension: unless_ignored(libc::SIGTSTP)?,
+            may_suspend: true,
             interrupted: false,
             limit,
-            halt_at: None,
+            due: Vec::new(),
         })
     }
 
-    pub async fn next(&mut self) -> (Stop, Urgency) {
-        let hangup = async { self.hangup.as_mut()?.recv().await };
-        let halt = async {
-            tokio::time::sleep_until(self.halt_at?.into()).await;
-            Some(())
-        };
+    /// The next stop. Each Ctrl-C goes a step further than the run has gone `so_far`.
+    pub async fn next(&mut self, so_far: Option<Urgency>) -> (Stop, Urgency) {
         let short_of_time =
             |urgency| (Stop::new(StopReason::TimeLimit, "the job's time is running out"), urgency);
-        let (name, urgency) = tokio::select! {
-            biased;
-            _ = self.terminate.recv() => ("SIGTERM", Urgency::Halt),
-            Some(()) = hangup => ("SIGHUP", Urgency::Halt),
-            _ = self.warning.recv() => {
-                let Some(limit) = self.limit else { return (stopped_by("SIGUSR1"), Urgency::Drain) };
-                // If that moment has passed, the limit has been raised since.
-                self.halt_at = limit.halt_at.filter(|&at| at > Instant::now());
-                return short_of_time(Urgency::Drain);
-            }
-            Some(()) = halt => {
-                self.halt_at = None;
-                return short_of_time(Urgency::Halt);
-            }
-            _ = self.interrupt.recv() => {
-                let again = std::mem::replace(&mut self.interrupted, true);
-                ("Ctrl-C", if again { Urgency::Halt } else { Urgency::Drain })
-            }
-        };
-        (stopped_by(name), urgency)
+        loop {
+            let hangup = async { self.hangup.as_mut()?.recv().await };
+            let suspension = async { self.suspension.as_mut()?.recv().await };
+            let due = async {
+                let &(at, urgency) = self.due.last()?;
+                tokio::time::sleep_until(at.into()).await;
+                Some(urgency)
+            };
+            let (name, urgency) = tokio::select! {
+                biased;
+                _ = self.terminate.recv() => ("SIGTERM", Urgency::Halt),
+                Some(()) = hangup => ("SIGHUP", Urgency::Halt),
+                _ = self.warning.recv() => {
+                    let Some(TimeLimit { kill_at, grace }) = self.limit else {
+                        return (stopped_by("SIGUSR1"), Urgency::Drain);
+                    };
+                    // If that moment has passed, the limit has been raised since.
+                    if let Some(at) = kill_at.filter(|&at| at > Instant::now()) {
+                        self.due = vec![(at, Urgency::Kill), (at.checked_sub(grace).unwrap_or(at), Urgency::Halt)];
+                    }
+                    return short_of_time(Urgency::Drain);
+                }
+                Some(urgency) = due => {
+                    self.due.pop();
+                    return short_of_time(urgency);
+                }
+                _ = self.interrupt.recv() => match (so_far, std::mem::replace(&mut self.interrupted, true)) {
+                    (Some(Urgency::Halt | Urgency::Kill), _) => ("Ctrl-C", Urgency::Kill),
+                    (_, true) => ("Ctrl-C", Urgency::Halt),
+                    (_, false) => ("Ctrl-C", Urgency::Drain),
+                },
+                Some(()) = suspension => {
+                    match self.may_suspend {
+                        true => tree::suspend(),
+                        false => tracing::warn!("Ctrl-Z cannot pause the nodes of a Slurm job; Ctrl-C stops the run"),
+                    }
+                    continue;
+                }
+            };
+            return (stopped_by(name), urgency);
+        }
     }
 }
 
@@ -74,10 +106,10 @@ fn stopped_by(signal: &str) -> Stop {
     Stop::new(StopReason::Signal, format!("stopped by {signal}"))
 }
 
-/// As under `nohup`.
-fn ignores_hangup() -> bool {
+/// As SIGHUP is under `nohup`.
+fn is_ignored(signal: i32) -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =
         status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 << (libc::SIGHUP - 1) != 0)
+    ignored.is_some_and(|mask| mask & 1 << (signal - 1) != 0)
 }

@@ -88,9 +88,13 @@ impl Claims {
         self.claim(folded.as_bytes(), id.as_bytes(), line)
     }
 
+    pub fn line_of(&self, name: &[u8]) -> Option<u32> {
+        self.0.get(&key(name)).map(|claim| claim.line)
+    }
+
     pub fn claim(&mut self, name: &[u8], spelling: &[u8], line: u32) -> Option<Clash> {
-        let (digest, spelling) = (Digest::of(name), crc32fast::hash(spelling));
-        match self.0.entry(std::array::from_fn(|at| digest.0[at])) {
+        let spelling = crc32fast::hash(spelling);
+        match self.0.entry(key(name)) {
             hash_map::Entry::Occupied(first) => {
                 Some(Clash { line: first.get().line, exact: first.get().spelling == spelling })
             }
@@ -100,4 +104,9 @@ impl Claims {
             }
         }
     }
+}
+
+fn key(name: &[u8]) -> [u8; 12] {
+    let digest = Digest::of(name);
+    std::array::from_fn(|at| digest.0[at])
 }

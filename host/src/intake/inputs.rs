@@ -45,6 +45,8 @@ impl Resolver {
 
     fn visit(&self, value: &mut Value, shape: &Shape, (noun, field): (&str, &str), found: &mut Found) {
         match value {
+            // It names no file. Where that will not do, a schema or the program says so.
+            Value::String(written) if written.is_empty() && self.accepts_folders => {}
             Value::String(written) if shape.input => match self.locate(written) {
                 Ok((path, bytes)) => {
                     *written = path.to_string_lossy().into_owned();

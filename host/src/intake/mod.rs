@@ -7,6 +7,7 @@ mod faults;
 mod frozen;
 mod inputs;
 mod options;
+mod outputs;
 mod program;
 mod shape;
 mod typing;

@@ -1,6 +1,6 @@
 //! Items for a native program.
 
-use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -8,12 +8,12 @@ use super::{
     Intake, Request, Shape,
     collector::{Draft, Notes, Target, collect},
     faults::Faults,
-    frozen::Claims,
+    outputs::OutputClaims,
 };
 use crate::{
     manifest::{Fault, Fields, Node, Source, VALUE_FIELD},
-    model::{Job, Object, Program},
-    program::Templates,
+    model::{Job, Object, Program, Refusal},
+    program::{Attempt, STATE, Templates},
 };
 
 pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<Intake> {
@@ -26,13 +26,23 @@ pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<In
     for field in templates.fields().into_iter().chain(arguments.flat_map(|argument| braced(argument))) {
         shape.field_mut(field);
     }
+    if templates.uses_state() {
+        shape.field_mut(STATE);
+    }
     for field in &program.inputs {
         let input = shape.field_mut(field);
         input.input = true;
         input.element.get_or_insert_default().input = true;
     }
-    let mut target =
-        ProgramTarget { templates, shape, outputs: Claims::default(), unit: request.source.unit() };
+    let (folder, cwd) = (request.source.folder()?, program.cwd.canonicalize()?);
+    let mut target = ProgramTarget {
+        have_state: None,
+        templates,
+        shape,
+        outputs: OutputClaims::default(),
+        unit: request.source.unit(),
+        folders: (folder != cwd).then_some((folder, cwd)),
+    };
     let (items, notes) = collect(request, &mut target, Faults::new(request.every_fault))?;
     let origin = request.source.to_string();
     Ok(Intake {
@@ -49,9 +59,12 @@ pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<In
 struct ProgramTarget {
     templates: Templates,
     shape: Shape,
-    /// The paths that items write with `--output`.
-    outputs: Claims,
+    /// Whether the items have a field `state`, once one has been seen.
+    have_state: Option<bool>,
+    outputs: OutputClaims,
     unit: &'static str,
+    /// The manifest's folder and the program's, if they differ.
+    folders: Option<(PathBuf, PathBuf)>,
 }
 
 impl Target for ProgramTarget {
@@ -72,9 +85,14 @@ impl Target for ProgramTarget {
         }
     }
 
-    fn check(&mut self, mut drafts: Vec<Draft>, _: &mut Notes) -> anyhow::Result<Vec<Draft>> {
+    fn check(&mut self, mut drafts: Vec<Draft>, notes: &mut Notes) -> anyhow::Result<Vec<Draft>> {
         for draft in &mut drafts {
-            match self.check_command(draft).and_then(|()| self.claim_outputs(draft)) {
+            draft.faults.extend(self.check_state(draft, notes).err());
+            match self
+                .check_command(draft)
+                .and_then(|()| self.check_paths(draft))
+                .and_then(|()| self.claim_outputs(draft))
+            {
                 Ok(()) => self.check_inputs(draft),
                 Err(fault) => draft.faults.push(fault),
             }
@@ -86,13 +104,72 @@ impl Target for ProgramTarget {
 impl ProgramTarget {
     fn check_command(&self, draft: &Draft) -> Result<(), Fault> {
         let hint = || format!("{}; write {{{{name}}}} for braces that are no placeholder", draft.offered());
-        self.templates.check(&draft.item).map_err(|cause| Fault::whole(cause).hint(hint()))
+        let attempt = Attempt::planned(&draft.item);
+        self.templates.check_code(&attempt).map_err(|Refusal { message, hint }| Fault {
+            line: None,
+            message,
+            hint,
+        })?;
+        self.templates.command(&attempt).map(drop).map_err(|cause| Fault::whole(cause).hint(hint()))
+    }
+
+    /// `{state}` must mean the same for all items.
+    fn check_state(&mut self, draft: &Draft, notes: &mut Notes) -> Result<(), Fault> {
+        if !self.templates.uses_state() {
+            return Ok(());
+        }
+        let has_field = draft.item.fields.contains_key(STATE);
+        if *self.have_state.get_or_insert(has_field) != has_field {
+            return Err(Fault::whole(
+                "only some items have a field \"state\"; for the others {state} would be a folder",
+            ));
+        }
+        if has_field {
+            notes.add(format!(
+                "{{state}} is the {} of that name; the folder for checkpoints is $TALLYHO_STATE",
+                draft.noun()
+            ));
+        } else if self.templates.outputs_use_state() {
+            return Err(Fault::whole("--output cannot use {state}, which is not kept"));
+        }
+        Ok(())
+    }
+
+    /// Refuses a path that its author may have meant from the manifest's folder, where the program would not look.
+    fn check_paths(&self, draft: &Draft) -> Result<(), Fault> {
+        let Some((folder, cwd)) = &self.folders else { return Ok(()) };
+        for (name, value) in draft.item.fields.iter().filter(|(name, _)| *name != "id") {
+            let Some(path) = value.as_str().map(Path::new).filter(|path| path.is_relative()) else {
+                continue;
+            };
+            let Some(there) = path.file_name().and_then(|_| folder.join(path).canonicalize().ok()) else {
+                continue;
+            };
+            let is_argument = self.templates.is_argument(name);
+            let is_misread = match cwd.join(path).canonicalize() {
+                // A program with no placeholder reads the fields by itself.
+                Ok(here) => here != there && (is_argument || self.templates.fields().is_empty()),
+                Err(_) => is_argument && there.is_file(),
+            };
+            if is_misread {
+                let cause = format!(
+                    "{} in {} {name:?} is {} from the manifest's folder, but the program would look in {}",
+                    path.display(),
+                    draft.noun(),
+                    there.display(),
+                    cwd.display()
+                );
+                return Err(Fault::whole(cause)
+                    .hint(format!("add --input {name} for the former, or write the path in full")));
+            }
+        }
+        Ok(())
     }
 
     fn check_inputs(&self, draft: &mut Draft) {
         for (name, _) in self.shape.fields().filter(|(_, shape)| shape.input) {
             let flaw = match draft.item.fields.get(name) {
-                Some(Value::String(_)) => continue,
+                Some(Value::String(_) | Value::Null) => continue,
                 Some(Value::Array(list)) if list.iter().all(Value::is_string) => continue,
                 Some(other) => {
                     Fault::whole(format!("the field {name:?} is {other}, not the path of an input"))
@@ -107,12 +184,16 @@ impl ProgramTarget {
     }
 
     fn claim_outputs(&mut self, draft: &Draft) -> Result<(), Fault> {
-        for path in self.templates.outputs(&draft.item).map_err(Fault::whole)? {
-            let bytes = path.as_os_str().as_bytes();
-            if let Some(clash) = self.outputs.claim(bytes, bytes, draft.line) {
-                let (path, first) = (path.display(), format!("{} {}", self.unit, clash.line));
-                let fault = Fault::whole(format!("its --output {path} is that of {first} too"));
-                return Err(fault.hint("give each item a path of its own, with {id} for example"));
+        let outputs = self.templates.outputs(&Attempt::planned(&draft.item)).map_err(Fault::whole)?;
+        for output in outputs.iter().filter(|output| !output.is_in_out) {
+            if let Some(line) = self.outputs.claim(&output.path, draft.line) {
+                let cause = format!(
+                    "its --output {} is that of {} {line} too, or shares files with it",
+                    output.shown, self.unit
+                );
+                return Err(
+                    Fault::whole(cause).hint("give each item a path of its own, with {id} for example")
+                );
             }
         }
         Ok(())

@@ -1,10 +1,12 @@
 //! How each event changes the ledger.
 
+use std::sync::Arc;
+
 use super::{Current, ItemState, Judgement, Ledger, SlotState, TermState};
 use crate::{
     journal::{Entry, Place},
     model::{
-        Code, Device, ItemIndex, Problem,
+        AttemptId, Code, Device, ItemIndex, Problem,
         event::{Damage, Ended, Event, Fate, Slot, Started, TermKind, TermStart, Verdict},
     },
 };
@@ -31,12 +33,10 @@ impl Ledger {
             Event::Started(started) => self.start(started, place, at),
             Event::Ended(ended) => self.end(&ended, place),
             Event::Verdict(verdict) => self.judge(&verdict, place),
+            Event::Flagged { attempts, problem } => self.flag(&attempts, &Arc::new(problem)),
             Event::Reopened { items, .. } => items.into_iter().for_each(|index| self.reopen(index)),
-            Event::Program(now) => {
-                self.program_edits =
-                    self.program.take().map(|then| then.differences(&now)).unwrap_or_default();
-                self.program = Some(now);
-            }
+            Event::Program(now) => self.program.push(now),
+            Event::Written(names) => self.program.written.extend(names),
             Event::KeptStale(versions) => self.kept_versions.extend(versions),
             Event::Problem(problem) => self.problems.push((term, problem)),
             Event::Finalized(finalized) => self.results = Some(finalized),
@@ -105,17 +105,26 @@ impl Ledger {
             return self.unexpected(started.item, place);
         };
         item.attempts = item.attempts.max(started.number);
+        if !started.resumes {
+            self.checkpoints.remove(&started.item);
+        }
         self.running.insert(started.attempt, (started, at));
     }
 
     fn end(&mut self, ended: &Ended, place: Place) {
         let alone = self.running.remove(&ended.attempt).is_some_and(|(started, _)| started.alone);
+        let version = self.version_behind(ended).map(|digest| {
+            self.versions.iter().rposition(|&known| known == digest).unwrap_or_else(|| {
+                self.versions.push(digest);
+                self.versions.len() - 1
+            }) as u32
+        });
         let Some(item) = self.items.get_mut(ended.item.get()) else {
             return self.unexpected(ended.item, place);
         };
-        item.attempts = item.attempts.max(ended.number);
+        (item.attempts, item.is_redo) = (item.attempts.max(ended.number), false);
         match ended.fate {
-            Fate::Accepted => self.accept(ended, place),
+            Fate::Accepted => self.accept(ended, place, version),
             Fate::Retried => item.charges.retries = item.charges.retries.saturating_add(1),
             Fate::Orphaned if !alone => {
                 item.charges.unclean_ends = item.charges.unclean_ends.saturating_add(1)
@@ -123,9 +132,10 @@ impl Ledger {
             Fate::Lost | Fate::Orphaned => item.charges.losses = item.charges.losses.saturating_add(1),
             Fate::Interrupted => {}
         }
+        self.note_checkpoint(ended, place, version);
     }
 
-    fn accept(&mut self, ended: &Ended, place: Place) {
+    fn accept(&mut self, ended: &Ended, place: Place, version: Option<u32>) {
         if let Some(earlier) = self.current(ended.item) {
             // The event that reopened the item may be among the damaged lines.
             let reopened = earlier.attempt < ended.attempt && !self.damage.is_empty();
@@ -141,12 +151,6 @@ impl Ledger {
             let message = format!("the item {:?} did not run on its slot's devices", ended.id.as_str());
             self.disagree(place, Code::DeviceMismatch, message);
         }
-        let version = ended.result.program.map(|digest| {
-            self.versions.iter().rposition(|&known| known == digest).unwrap_or_else(|| {
-                self.versions.push(digest);
-                self.versions.len() - 1
-            }) as u32
-        });
         let current = Current::of(ended, place, version);
         *if current.succeeded { &mut self.counts.succeeded } else { &mut self.counts.failed } += 1;
         self.items[ended.item.get()].current = Some(current);
@@ -166,13 +170,26 @@ impl Ledger {
         }
     }
 
+    fn flag(&mut self, attempts: &[(ItemIndex, AttemptId)], problem: &Arc<Problem>) {
+        for &(item, attempt) in attempts {
+            if self.current(item).is_some_and(|current| current.attempt == attempt) {
+                let flags = self.flags.entry(item).or_default();
+                if !flags.contains(problem) {
+                    flags.push(Arc::clone(problem));
+                }
+            }
+        }
+    }
+
     fn reopen(&mut self, index: ItemIndex) {
+        self.flags.remove(&index);
         self.uncount_verdict(index);
         let Some(item) = self.items.get_mut(index.get()) else { return };
         if let Some(current) = item.current {
             *if current.succeeded { &mut self.counts.succeeded } else { &mut self.counts.failed } -= 1;
         }
-        *item = ItemState { attempts: item.attempts, ..ItemState::default() };
+        let is_redo = item.current.map_or(item.is_redo, |current| current.succeeded);
+        *item = ItemState { attempts: item.attempts, is_redo, ..ItemState::default() };
         self.results = None;
     }
 

@@ -14,6 +14,8 @@ pub struct ItemState {
     pub attempts: u32,
     /// Since it was last reopened.
     pub charges: Charges,
+    /// Its latest attempt succeeded, and has been reopened.
+    pub is_redo: bool,
     pub current: Option<Current>,
 }
 

@@ -1,13 +1,18 @@
 //! The one fold over the journal. A live run, a resume and a report a year later all see a run through it.
 
+mod checkpoint;
 mod fold;
 mod item;
 mod owner;
 mod run;
 pub mod summary;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+pub use checkpoint::Checkpoint;
 pub use item::{Current, ItemState, Judgement};
 pub use owner::Owner;
 pub use run::{Finished, Run};
@@ -15,7 +20,7 @@ pub use summary::Summary;
 
 use crate::{
     model::{
-        AttemptId, Checks, Digest, Fingerprint, ItemIndex, Problem, Settings, SlotId, Stop, Term,
+        AttemptId, Checks, Digest, ItemIndex, Problem, Settings, SlotId, Stop, Term, Versions,
         event::{Damage, Finalized, Slot, Started, TermKind, TermStart},
     },
     rundir::Spec,
@@ -37,15 +42,15 @@ pub struct Ledger {
     pub slots: BTreeMap<(Term, SlotId), SlotState>,
     /// The attempts that have not ended, each with the time of its start.
     pub running: BTreeMap<AttemptId, (Started, i64)>,
+    pub checkpoints: BTreeMap<ItemIndex, Checkpoint>,
+    /// What came to light about current outcomes after they were accepted.
+    flags: BTreeMap<ItemIndex, Vec<Arc<Problem>>>,
     /// About the run as a whole, by the term that found them.
     pub problems: Vec<(Term, Problem)>,
     damage: BTreeMap<(Term, u64), Problem>,
     /// The damage that a resume knew of, and so made up for.
     noted: BTreeSet<(Term, u64)>,
-    /// The program as it was last seen.
-    pub program: Option<Fingerprint>,
-    /// How it then differed from the version before.
-    pub program_edits: Vec<String>,
+    pub program: Versions,
     /// Every version of the program that made an outcome.
     versions: Vec<Digest>,
     kept_versions: BTreeSet<Digest>,
@@ -109,11 +114,12 @@ impl Ledger {
             verdicts_since: Term::FIRST,
             slots: BTreeMap::new(),
             running: BTreeMap::new(),
+            checkpoints: BTreeMap::new(),
+            flags: BTreeMap::new(),
             problems: Vec::new(),
             damage: BTreeMap::new(),
             noted: BTreeSet::new(),
-            program: None,
-            program_edits: Vec::new(),
+            program: Versions::default(),
             versions: Vec::new(),
             kept_versions: BTreeSet::new(),
             results: None,
@@ -154,9 +160,17 @@ impl Ledger {
         self.damage.iter().map(|(&(term, offset), problem)| Damage { term, offset, problem: problem.clone() })
     }
 
+    pub fn flags(&self, index: ItemIndex) -> impl Iterator<Item = &Problem> {
+        self.flags.get(&index).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    fn version_of(&self, current: &Current) -> Option<Digest> {
+        self.versions.get(current.version? as usize).copied()
+    }
+
     /// The version of the program that made an outcome, if that is not the present one.
     pub fn stale_version(&self, current: &Current, present: Option<Digest>) -> Option<Digest> {
-        let version = *self.versions.get(current.version? as usize)?;
+        let version = self.version_of(current)?;
         present.is_some_and(|present| present != version).then_some(version)
     }
 

@@ -1,6 +1,9 @@
 //! A run folder, opened: its ledger, with the means to read again what the ledger only points to.
 
-use std::path::Path;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::bail;
 use serde::Serialize;
@@ -9,11 +12,12 @@ use super::{Current, Ledger, summary};
 use crate::{
     journal::{self, Entry, Lookup, Reading},
     model::{
-        Case, Code, Digest, Earlier, Fingerprint, Item, ItemIndex, Job, Outcome, Problem, Refusal, Status,
+        AttemptId, Case, Code, Digest, Earlier, Item, ItemIndex, Job, Outcome, Problem, Refusal, Status,
         Term, Workload,
         event::{Ended, Event},
     },
-    rundir::{Items, RunDir, Spec},
+    program::Past,
+    rundir::{Items, RunDir, Spec, files},
 };
 
 pub struct Run {
@@ -98,9 +102,26 @@ impl Run {
         }
     }
 
+    /// The folder of the `{state}` that `attempt` began for an item, if anything is in it.
+    pub fn saved_state(&self, index: ItemIndex, attempt: AttemptId) -> anyhow::Result<Option<PathBuf>> {
+        let place = RunDir::state_of(&self.items.get(index)?.id, attempt);
+        Ok(files::has_entries(&self.dir.join(&place)).then_some(place))
+    }
+
     /// The digest of the program as it was last seen.
     pub fn program_version(&self) -> Option<Digest> {
-        self.ledger.program.as_ref().map(Fingerprint::digest)
+        self.ledger.program.digest()
+    }
+
+    /// What tells an edit to the program from the program's own writing.
+    pub fn program_past(&self) -> Past {
+        let worked = self.ledger.slots.last_key_value().map(|(&(term, _), _)| term);
+        let died = worked.filter(|term| self.ledger.terms.get(term).is_some_and(|state| !state.ended));
+        let last_sign = died.and_then(|term| journal::renewed_at(&self.dir.journal(), term));
+        Past {
+            versions: self.ledger.program.clone(),
+            ran_until: last_sign.map(|time| time + Duration::from_secs(1)),
+        }
     }
 
     /// All problems and warnings of an item's outcome. `program` is [`program_version`](Self::program_version).
@@ -111,8 +132,9 @@ impl Run {
         if current.has_warnings {
             problems.append(&mut self.ended(current)?.result.warnings);
         }
+        problems.extend(self.ledger.flags(index).cloned());
         if let Some(version) = self.ledger.stale_version(current, program).filter(|_| current.succeeded) {
-            let edits: String = self.ledger.program_edits.iter().map(|edit| format!("; {edit}")).collect();
+            let edits = self.ledger.program.edits_since(version);
             let made = format!("it was made by another version of the program{edits}");
             problems.push(if self.ledger.is_kept(version) {
                 Problem::warning(Code::ProgramChanged, format!("{made} (kept by --keep-stale)"))
@@ -141,6 +163,7 @@ impl Run {
     pub fn case(&self, index: ItemIndex, current: &Current, recheck: bool) -> anyhow::Result<Case> {
         let (mut item, mut ended) = (self.items.get(index)?, *self.ended(current)?);
         let (inputs, stamps) = (std::mem::take(&mut item.inputs), std::mem::take(&mut ended.result.stamps));
+        let non_finite = std::mem::take(&mut ended.result.non_finite);
         let earlier = match current.verdict {
             None => None,
             Some(judgement) => {
@@ -159,6 +182,7 @@ impl Run {
             inputs,
             stamps,
             recheck,
+            non_finite,
             earlier,
         })
     }

@@ -33,6 +33,11 @@ pub enum Event {
         attempt: AttemptId,
     },
     Verdict(Verdict),
+    /// Something that came to light after these attempts had been accepted. It stands until they are redone.
+    Flagged {
+        attempts: Vec<(ItemIndex, AttemptId)>,
+        problem: Problem,
+    },
     /// These items are pending again, and their outcomes, verdicts and the results are history.
     Reopened {
         items: Vec<ItemIndex>,
@@ -40,6 +45,8 @@ pub enum Event {
     },
     /// The program as it now is. Outcomes that another version made are stale.
     Program(Fingerprint),
+    /// The program writes these of its files, so a change to them is no edit.
+    Written(Vec<String>),
     /// The user accepts the outcomes that these versions of the program made.
     KeptStale(Vec<Digest>),
     /// Something wrong with the run as a whole.
@@ -144,6 +151,9 @@ pub struct Started {
     /// Nothing else runs meanwhile, because the item is suspected of ending earlier terms.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alone: bool,
+    /// It goes on from the `{state}` that an earlier attempt left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumes: bool,
     /// The capture of this term that profiles it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capture: Option<u32>,
@@ -208,6 +218,12 @@ pub struct Attempted {
     /// The version of the program that ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<Digest>,
+    /// JSON pointers to the record's nulls that were NaN or Infinity.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub non_finite: Vec<String>,
+    /// The attempt whose `{state}` folder this one left files in: itself, or one that it went on from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<AttemptId>,
 }
 
 /// A folder in `staging/`, named after the first attempt that was given it.

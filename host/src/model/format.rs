@@ -20,6 +20,7 @@ impl Format {
     pub const REQUEST: Self = Self { kind: "request", version: 1 };
     pub const CONTACT: Self = Self { kind: "contact", version: 1 };
     pub const SUBMISSION: Self = Self { kind: "submission", version: 1 };
+    pub const SECRETS: Self = Self { kind: "secrets", version: 1 };
     pub const SUMMARY: Self = Self { kind: "summary", version: 1 };
 
     fn version_in(self, found: &str) -> Option<u32> {

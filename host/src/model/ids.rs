@@ -78,6 +78,15 @@ impl fmt::Display for AttemptId {
     }
 }
 
+impl std::str::FromStr for AttemptId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (term, serial) = text.split_once('.').ok_or(())?;
+        Ok(Self(Term(term.parse().map_err(drop)?), serial.parse().map_err(drop)?))
+    }
+}
+
 /// A place for one worker, numbered from 0 across all the nodes of a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SlotId(pub u32);

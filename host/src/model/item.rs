@@ -74,6 +74,11 @@ impl InputStamp {
         Ok(Self { bytes, modified, sha256: hash.then(|| hasher.finish()) })
     }
 
+    /// By size and time alone.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        (self.bytes, self.modified) == (other.bytes, other.modified)
+    }
+
     /// How the file at `path` now differs, if it does. Where content was hashed, only content counts.
     pub fn difference(&self, path: &Path) -> io::Result<Option<String>> {
         let now = Self::take(path, self.sha256.is_some())?;

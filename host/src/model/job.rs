@@ -15,11 +15,15 @@ pub enum Job {
 }
 
 impl Job {
-    pub fn mpi(&self) -> Option<Mpi> {
+    pub fn program(&self) -> Option<&Program> {
         match self {
-            Self::Program(program) => program.mpi,
+            Self::Program(program) => Some(program),
             Self::Workload(_) => None,
         }
+    }
+
+    pub fn mpi(&self) -> Option<Mpi> {
+        self.program()?.mpi
     }
 }
 
@@ -89,8 +93,16 @@ pub struct Settings {
     pub workers_per_gpu: Option<u32>,
     pub gpus_per_item: Option<u32>,
     pub item_timeout: Option<Duration>,
+    pub grace: Option<Duration>,
     pub retries: u32,
     pub max_failures: Option<u32>,
     pub hash_inputs: bool,
     pub trust_kernels: bool,
+}
+
+impl Settings {
+    /// How long a process has between SIGTERM and SIGKILL, or to finish what it writes.
+    pub fn grace(&self) -> Duration {
+        self.grace.unwrap_or(Duration::from_secs(10))
+    }
 }

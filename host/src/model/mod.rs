@@ -13,8 +13,10 @@ mod problem;
 mod program;
 mod record;
 mod refusal;
+mod secrets;
 mod stop;
 pub mod text;
+mod version;
 
 pub use charges::Charges;
 pub use device::{Device, DeviceKind, DeviceUuid};
@@ -25,10 +27,12 @@ pub use item::{Input, InputStamp, Item};
 pub use job::{Checks, Component, DeviceChoice, Job, Settings, Workload};
 pub use outcome::{Artifact, Case, Earlier, ErrorKind, ItemError, LogRange, Outcome, Span, Status, Timings};
 pub use problem::{Code, Problem};
-pub use program::{Fingerprint, Mpi, MpiSlots, Program};
+pub use program::{Mpi, MpiSlots, Program};
 pub use record::Record;
 pub use refusal::Refusal;
+pub use secrets::Secrets;
 pub use stop::{Stop, StopReason, Urgency};
+pub use version::{Fingerprint, Part, Role, Snapshot, Versions};
 
 /// A JSON object: the fields of an item, a workload's options, validators' parameters.
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -40,8 +40,12 @@ pub enum Status {
 pub struct Artifact {
     /// Relative to the run folder (`outputs/ID/NAME`), or absolute for a file declared with `--output`.
     pub path: PathBuf,
+    /// Of the file that a link leads to. A link to a folder has those of an empty file.
     pub bytes: u64,
     pub sha256: Digest,
+    /// What it says, if it is a symbolic link. It leads to another of the item's outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -109,6 +113,8 @@ pub struct Case {
     pub stamps: Vec<InputStamp>,
     /// Time has passed since the outcome, so its outputs and inputs are compared with what was recorded.
     pub recheck: bool,
+    /// JSON pointers to the record's nulls that were NaN or Infinity.
+    pub non_finite: Vec<String>,
     pub earlier: Option<Earlier>,
 }
 

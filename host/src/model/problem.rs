@@ -23,10 +23,20 @@ pub enum Code {
     ArtifactMissing,
     ArtifactChanged,
     ArtifactUnexpected,
+    /// Only stored runs have it: it is now an item's error.
     OutputUntouched,
+    OutputBeside,
+    OutputShared,
+    TemporaryPath,
+    SecretInOutput,
+    LateWrite,
+    LeftoverKilled,
+    ResidentFailed,
     InputChanged,
+    InputModified,
     InputUnavailable,
     ProgramChanged,
+    FileUnwatched,
     JournalDamaged,
     ItemDuplicate,
     ItemUnexpected,
@@ -35,6 +45,7 @@ pub enum Code {
     DeviceQuarantined,
     WorkerUnfit,
     NodeLost,
+    /// Only stored runs have it: such a run is now refused.
     GpusUnused,
     FinalizerFailed,
     FinalizerTrap,
@@ -46,7 +57,13 @@ impl Code {
     pub fn flags_item(self) -> bool {
         matches!(
             self,
-            Self::ValidatorFinding | Self::RecordSchema | Self::ArtifactMissing | Self::ArtifactChanged
+            Self::ValidatorFinding
+                | Self::RecordSchema
+                | Self::ArtifactMissing
+                | Self::ArtifactChanged
+                | Self::OutputShared
+                | Self::LateWrite
+                | Self::ResidentFailed
         )
     }
 }

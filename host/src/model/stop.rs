@@ -45,6 +45,8 @@ impl fmt::Display for StopReason {
 pub enum Urgency {
     /// They finish.
     Drain,
-    /// They are killed, at no cost to their items.
+    /// They get SIGTERM, and are killed after `--grace`, at no cost to their items.
     Halt,
+    /// They are killed at once, and nothing more is hashed.
+    Kill,
 }

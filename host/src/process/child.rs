@@ -71,7 +71,7 @@ impl Child {
         if std::env::var_os("SLURM_JOB_ID").is_some() {
             shield(&mut command);
         }
-        let (process, supervised) = tree::spawn_supervised(&mut command)?;
+        let (process, supervised) = tree::spawn_supervised(&mut command, role)?;
         let (read, write) = socket::split(ours)?;
         Ok(Self {
             sender: Sender::new(write),

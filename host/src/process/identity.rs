@@ -2,6 +2,7 @@
 
 use std::{fmt, fs, io};
 
+use super::table::{Process, State};
 use crate::model::event::Identity;
 
 pub fn host_name() -> String {
@@ -19,7 +20,7 @@ pub enum Liveness {
 impl Identity {
     pub fn current() -> Self {
         let pid = std::process::id();
-        let started = Stat::read(pid).map_or(0, |stat| stat.started);
+        let started = Process::read(pid).map_or(0, |process| process.started);
         Self { host: host_name(), pid, space: pid_space().unwrap_or_default(), started }
     }
 
@@ -27,8 +28,8 @@ impl Identity {
         if self.host != host_name() || pid_space().ok().as_ref() != Some(&self.space) {
             return Liveness::Unknown;
         }
-        match Stat::read(self.pid) {
-            Ok(stat) if stat.started == self.started && !stat.exited => Liveness::Alive,
+        match Process::read(self.pid) {
+            Ok(now) if now.started == self.started && now.state != State::Exited => Liveness::Alive,
             Ok(_) => Liveness::Dead,
             // `/proc` may hide other users' processes; the null signal does not.
             Err(_) => match rustix::process::Pid::from_raw(self.pid.cast_signed().max(0))
@@ -50,27 +51,6 @@ impl fmt::Display for Identity {
 fn pid_space() -> io::Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     Ok(format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid")?.display()))
-}
-
-/// Some fields of `/proc/PID/stat`.
-pub(super) struct Stat {
-    exited: bool,
-    pub parent: u32,
-    started: u64,
-}
-
-impl Stat {
-    pub fn read(pid: u32) -> io::Result<Self> {
-        let text = fs::read(format!("/proc/{pid}/stat"))?;
-        Self::parse(&String::from_utf8_lossy(&text)).ok_or(io::ErrorKind::InvalidData.into())
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        // The second field is a name in brackets, which may itself hold spaces and brackets.
-        let mut fields = text.rsplit_once(')')?.1.split_whitespace();
-        let exited = matches!(fields.next()?, "Z" | "X");
-        Some(Self { exited, parent: fields.next()?.parse().ok()?, started: fields.nth(17)?.parse().ok()? })
-    }
 }
 
 #[cfg(test)]

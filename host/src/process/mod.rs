@@ -1,13 +1,18 @@
 //! Starts, identifies and ends the processes of a run.
 
 mod child;
+mod countdown;
 mod identity;
+mod mark;
 mod parent;
 mod socket;
+pub mod table;
 pub mod tree;
 
 pub use child::{Child, Role, describe_exit, ignore_warnings};
+pub use countdown::Countdown;
 pub use identity::{Liveness, host_name};
+pub use mark::TermMark;
 pub use parent::connect_to_parent;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

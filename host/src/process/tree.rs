@@ -4,8 +4,8 @@
 //! children until it has none therefore reaches them all, and never signals a process that is not ours.
 
 use std::{
-    collections::BTreeSet,
-    fs, io,
+    collections::{BTreeMap, BTreeSet},
+    io,
     sync::{Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
@@ -13,13 +13,18 @@ use std::{
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
 
+use super::{
+    Role,
+    table::{self, Process},
+};
+
 /// How long to wait for a killed process. One that is stuck in a driver or on a dead mount is left to die.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Children that some part of this process waits for. Every other child is a stray.
-static SUPERVISED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+static SUPERVISED: Mutex<BTreeMap<u32, Option<Role>>> = Mutex::new(BTreeMap::new());
 
-fn supervised() -> MutexGuard<'static, BTreeSet<u32>> {
+fn supervised() -> MutexGuard<'static, BTreeMap<u32, Option<Role>>> {
     SUPERVISED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -35,11 +40,12 @@ impl Drop for Supervised {
 /// Starts a child that [`end_strays`] spares.
 pub fn spawn_supervised(
     command: &mut tokio::process::Command,
+    role: Role,
 ) -> io::Result<(tokio::process::Child, Supervised)> {
     let mut supervised = supervised();
     let child = command.spawn()?;
     let id = child.id().unwrap_or_default();
-    supervised.insert(id);
+    supervised.insert(id, Some(role));
     Ok((child, Supervised(id)))
 }
 
@@ -47,7 +53,7 @@ pub fn spawn_supervised(
 ///
 /// Children that it has already were inherited through `exec`, like the `tee` of `> >(tee log)`, and are spared.
 pub fn adopt_orphans() -> io::Result<()> {
-    supervised().extend(children());
+    supervised().extend(children().into_iter().map(|id| (id, None)));
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
@@ -59,7 +65,7 @@ pub fn end_strays() {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let supervised = supervised();
-        let strays: Vec<u32> = children().into_iter().filter(|id| !supervised.contains(id)).collect();
+        let strays: Vec<u32> = children().into_iter().filter(|id| !supervised.contains_key(id)).collect();
         if strays.is_empty() || Instant::now() > deadline {
             return;
         }
@@ -81,21 +87,31 @@ pub fn end_all() -> ! {
     std::process::abort()
 }
 
-fn children() -> Vec<u32> {
-    let Ok(own) = fs::read_to_string("/proc/thread-self/children") else { return children_by_search() };
-    let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    let ids: BTreeSet<u32> = lists
-        .chain([own])
-        .flat_map(|list| list.split_whitespace().filter_map(|id| id.parse().ok()).collect::<Vec<u32>>())
-        .collect();
-    ids.into_iter().collect()
+/// Stops the workers and all that they started, and then this process. Returns once that has been continued.
+///
+/// Checkers go on: they soon have nothing left to do, and their time limits would run out unseen.
+pub fn suspend() {
+    let workers = Vec::from_iter(
+        supervised().iter().filter(|(_, role)| **role == Some(Role::Worker)).map(|(id, _)| *id),
+    );
+    let mut stopped = BTreeMap::new();
+    // A process may start another just before it is stopped.
+    loop {
+        let known = stopped.len();
+        for &worker in &workers {
+            for process in Process::read(worker).into_iter().chain(table::descendants(worker)) {
+                process.signal(Signal::STOP);
+                stopped.insert(process.id, process);
+            }
+        }
+        if stopped.len() == known {
+            break;
+        }
+    }
+    let _ = kill_process(getpid(), Signal::STOP);
+    stopped.values().for_each(|process| process.signal(Signal::CONT));
 }
 
-/// For kernels that do not list a thread's children.
-fn children_by_search() -> Vec<u32> {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let ids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    ids.filter(|&id| super::identity::Stat::read(id).is_ok_and(|stat| stat.parent == std::process::id()))
-        .collect()
+fn children() -> BTreeSet<u32> {
+    table::children(std::process::id())
 }

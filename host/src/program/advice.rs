@@ -1,9 +1,6 @@
 //! Spots habits from shells and GNU parallel that mean something else here.
 
-use super::{
-    files::shell_script,
-    template::{Source, Template, is_name},
-};
+use super::template::{Template, is_name};
 use crate::model::Program;
 
 /// GNU parallel's replacement strings, and how each is spelled here.
@@ -16,7 +13,7 @@ const PARALLEL: [(&str, &str); 6] = [
     ("#", "{id}"),
 ];
 
-const THROUGH_A_SHELL: &str = r#"sh -c 'PROGRAM "$1" | …' sh {item}"#;
+const THROUGH_A_SHELL: &str = "--shell 'PROGRAM {item} | …'";
 
 /// What in the command is unlikely to do what its author meant, each with the right spelling.
 pub fn warnings(program: &Program) -> Vec<String> {
@@ -24,7 +21,7 @@ pub fn warnings(program: &Program) -> Vec<String> {
     let arguments = program.command.iter().skip(1);
     let of_arguments = arguments.flat_map(|argument| braces(argument).into_iter().chain(operator(argument)));
     let of_outputs = program.outputs.iter().flat_map(|output| braces(output));
-    for warning in of_arguments.chain(of_outputs).chain(value_as_code(&program.command)) {
+    for warning in of_arguments.chain(of_outputs) {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
@@ -66,18 +63,6 @@ fn operator(argument: &str) -> Option<String> {
     Some(format!("no shell is involved, so {argument} is passed to the program as an argument; {instead}"))
 }
 
-fn value_as_code(command: &[String]) -> Option<String> {
-    let script = Template::parse(shell_script(command)?);
-    let name = script.sources().find_map(|source| match source {
-        Source::Field(name) => Some(name),
-        _ => None,
-    })?;
-    Some(format!(
-        "{{{name}}} stands inside a shell script, which will read its value as code; \
-         pass it as an argument: sh -c '… \"$1\"' sh {{{name}}}"
-    ))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,8 +79,7 @@ mod tests {
             ("fit {2}", "name of the column"),
             ("fit {scan:base}", "{scan:name}"),
             ("fit {scan} > out.txt", "--stdout NAME"),
-            ("fit {scan} | sort", "sh -c"),
-            ("bash -euo pipefail -c 'fit {scan}'", "sh {scan}"),
+            ("fit {scan} | sort", "--shell"),
         ] {
             assert!(advice(command).contains(ours), "{command}: {}", advice(command));
         }

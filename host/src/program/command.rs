@@ -5,29 +5,46 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::template::{Source, Template};
-use crate::model::{Item, Program, Refusal, text};
+use super::{
+    interpreter, shell,
+    template::{Source, Template},
+};
+use crate::model::{AttemptId, Item, Program, Refusal, Term, text};
 
 /// All that placeholders and `TALLYHO_…` variables can stand for.
 pub struct Attempt<'a> {
+    pub id: AttemptId,
     pub item: &'a Item,
     /// From 1.
     pub number: u32,
     pub out: &'a Path,
+    pub state: &'a Path,
     pub record: &'a Path,
 }
 
 impl<'a> Attempt<'a> {
-    /// For use before the run, when `{out}` and `{record}` can only stand for themselves.
-    fn planned(item: &'a Item) -> Self {
-        Self { item, number: 1, out: Path::new("{out}"), record: Path::new("{record}") }
+    /// For use before the run, when the folders can only stand for themselves.
+    pub fn planned(item: &'a Item) -> Self {
+        let [out, state, record] = ["{out}", "{state}", "{record}"].map(Path::new);
+        Self { id: AttemptId(Term::FIRST, 1), item, number: 1, out, state, record }
     }
+}
+
+/// A file or folder that an item must write.
+pub struct Output {
+    pub path: PathBuf,
+    pub is_in_out: bool,
+    /// For messages.
+    pub shown: String,
 }
 
 /// A program's command and `--output` paths, parsed once for all items.
 #[derive(Debug)]
 pub struct Templates {
     command: Vec<Template>,
+    /// The arguments that are code, each with its interpreter.
+    code: Vec<(usize, String)>,
+    is_shell: bool,
     outputs: Vec<Template>,
     cwd: PathBuf,
 }
@@ -35,7 +52,14 @@ pub struct Templates {
 impl Templates {
     pub fn new(program: &Program) -> Self {
         let parse = |texts: &[String]| texts.iter().map(|text| Template::parse(text)).collect();
-        Self { command: parse(&program.command), outputs: parse(&program.outputs), cwd: program.cwd.clone() }
+        let code = interpreter::code_in(&program.command).into_iter();
+        Self {
+            command: parse(&program.command),
+            code: code.map(|code| (code.at, interpreter::base_name(code.interpreter).to_owned())).collect(),
+            is_shell: program.shell.is_some(),
+            outputs: parse(&program.outputs),
+            cwd: program.cwd.clone(),
+        }
     }
 
     /// The fields that every item must have, each once.
@@ -50,14 +74,61 @@ impl Templates {
         fields
     }
 
-    /// Why no command can be made for `item`, if none can.
-    pub fn check(&self, item: &Item) -> Result<(), String> {
-        self.command(&Attempt::planned(item)).map(drop)
+    pub fn uses_state(&self) -> bool {
+        self.command
+            .iter()
+            .chain(&self.outputs)
+            .flat_map(Template::sources)
+            .any(|source| *source == Source::State)
+    }
+
+    pub fn outputs_use_state(&self) -> bool {
+        self.outputs.iter().flat_map(Template::sources).any(|source| *source == Source::State)
+    }
+
+    /// Whether one of the arguments is just this field, which the program may well take for a path.
+    pub fn is_argument(&self, field: &str) -> bool {
+        self.command.iter().any(|template| template.starts_a_path_with(field))
     }
 
     /// The program as it was typed, and its arguments.
     pub fn command(&self, attempt: &Attempt) -> Result<Vec<OsString>, String> {
+        self.check_code(attempt)
+            .map_err(|Refusal { message, hint }| format!("{message}\nhint: {}", hint.unwrap_or_default()))?;
         self.command.iter().map(|template| template.expand(attempt)).collect()
+    }
+
+    /// Refuses a value that an interpreter would not take as it is.
+    pub fn check_code(&self, attempt: &Attempt) -> Result<(), Refusal> {
+        for (at, runner) in &self.code {
+            for (name, value) in self.command[*at].values(attempt) {
+                let value = value.to_string_lossy();
+                if !interpreter::is_inert(&value) {
+                    return Err(self.not_inert(&name, &value, runner));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn not_inert(&self, name: &str, value: &str, runner: &str) -> Refusal {
+        let hint = match runner {
+            _ if self.is_shell => format!(
+                "there it is arithmetic or an interpreter's code; pass it as an argument, as in: awk -v x={{{name}}} '… x …'"
+            ),
+            _ if interpreter::is_shell(runner) => format!(
+                "write --shell '… {{{name}}} …', which keeps each value one word, or: {runner} -c '… \"$1\" …' {runner} {{{name}}}"
+            ),
+            _ if interpreter::is_python(runner) => {
+                format!("pass it as an argument: python -c 'import sys; … sys.argv[1] …' {{{name}}}")
+            }
+            _ => format!("pass it in a variable, and read that in the code: env VALUE={{{name}}} {runner} …"),
+        };
+        let value = text::clip(value, 200);
+        Refusal::new(format!(
+            "{{{name}}} stands in the code of {runner}, which would not take {value:?} as text"
+        ))
+        .hint(hint)
     }
 
     /// The command of a resident program, which has no placeholders.
@@ -65,29 +136,51 @@ impl Templates {
         self.command.iter().filter_map(Template::literal).map(OsString::from).collect()
     }
 
-    /// The absolute paths of the files that `item` must write, each once.
-    pub fn outputs(&self, item: &Item) -> Result<Vec<PathBuf>, String> {
-        let mut paths = Vec::new();
+    pub fn outputs(&self, attempt: &Attempt) -> Result<Vec<Output>, String> {
+        let mut outputs = Vec::<Output>::new();
         for template in &self.outputs {
-            let path = self.cwd.join(template.expand(&Attempt::planned(item))?).components().collect();
-            if !paths.contains(&path) {
-                paths.push(path);
+            let is_in_out = template.sources().any(|source| *source == Source::Out);
+            let path: PathBuf = self.cwd.join(template.expand(attempt)?).components().collect();
+            let shown = if is_in_out {
+                template.expand(&Attempt::planned(attempt.item))?.into()
+            } else {
+                path.clone()
+            };
+            if outputs.iter().all(|known| known.path != path) {
+                outputs.push(Output { path, is_in_out, shown: shown.display().to_string() });
             }
         }
-        Ok(paths)
+        Ok(outputs)
     }
 }
 
-/// The command for `item` as one would type it in a shell, with `{out}` and `{record}` left in place.
-pub fn preview(program: &Program, item: &Item) -> String {
-    let line = match Templates::new(program).command(&Attempt::planned(item)) {
-        Ok(words) => {
-            let quote = |word: &OsString| text::shell_word(&word.to_string_lossy()).into_owned();
-            words.iter().map(quote).collect::<Vec<_>>().join(" ")
+/// Refuses a run folder whose path would be read as code, or as several words.
+pub fn check_run_folder(program: &Program, folder: &Path) -> Result<(), Refusal> {
+    let (templates, folder) = (Templates::new(program), folder.to_string_lossy());
+    for (at, runner) in templates.code.iter().filter(|_| !interpreter::is_inert(&folder)) {
+        for source in templates.command[*at].sources() {
+            let name = match source {
+                Source::Out => "out",
+                Source::State => "state",
+                Source::Record => "record",
+                Source::Id | Source::Field(_) => continue,
+            };
+            return Err(templates.not_inert(name, &folder, runner));
         }
-        Err(cause) => format!("# {cause}"),
-    };
-    text::printable(&line).into_owned()
+    }
+    Ok(())
+}
+
+/// The command for `item` as one would type it in a shell, with the placeholders of folders left in place.
+pub fn preview(program: &Program, item: &Item) -> String {
+    let line = Templates::new(program).command(&Attempt::planned(item)).map(|words| {
+        let words = Vec::from_iter(words.iter().map(|word| word.to_string_lossy()));
+        match program.shell {
+            Some(_) => shell::spell_out(&words),
+            None => Vec::from_iter(words.iter().map(|word| text::shell_word(word))).join(" "),
+        }
+    });
+    text::printable(&line.unwrap_or_else(|cause| format!("# {cause}"))).into_owned()
 }
 
 pub(super) const SEPARATE_WORDS: &str =
@@ -104,7 +197,9 @@ pub fn check(program: &Program) -> Result<(), Refusal> {
                 .hint(format!("name what runs it, as in: -- env {}", text::shell_word(name)))
         });
     }
-    if let Some(argument) = program.command.iter().find(with_placeholder).filter(|_| program.resident) {
+    if let Some(argument) =
+        program.shell.iter().chain(&program.command).find(with_placeholder).filter(|_| program.resident)
+    {
         return Err(Refusal::new(format!(
             "a resident program starts once for many items, so its arguments cannot hold a placeholder: {argument}"
         ))
@@ -115,12 +210,11 @@ pub fn check(program: &Program) -> Result<(), Refusal> {
 }
 
 fn check_output(output: &str) -> Result<(), Refusal> {
-    if Template::parse(output).sources().any(|source| matches!(source, Source::Out | Source::Record)) {
-        return Err(Refusal::new(format!("--output {output} cannot use {{out}} or {{record}}"))
-            .hint("all that is written to {out} is kept anyway; --output is for files elsewhere"));
+    if Template::parse(output).sources().any(|source| *source == Source::Record) {
+        return Err(Refusal::new(format!("--output {output} cannot use {{record}}, which is not kept")));
     }
-    if output.is_empty() || output.ends_with('/') {
-        return Err(Refusal::new(format!("--output {output:?} does not name a file")));
+    if Path::new(output).file_name().is_none() {
+        return Err(Refusal::new(format!("--output {output:?} does not name a file or folder")));
     }
     Ok(())
 }

@@ -29,8 +29,9 @@ pub struct Environment(Vec<(String, OsString)>);
 
 impl Environment {
     /// What stays the same for all the items of a worker that has this many CPUs.
-    pub fn for_worker(cpus: usize) -> Self {
-        let mut this = Self::default();
+    pub fn for_worker(cpus: usize, temporary: Option<&Path>) -> Self {
+        // A container may not see that folder, so it gets no copy.
+        let mut this = Self(Vec::from_iter(temporary.map(|folder| ("TMPDIR".to_owned(), folder.into()))));
         // The others override OpenMP's count, so they must repeat it where the user chose it.
         let chosen = env::var(THREAD_COUNTS[0]).ok().and_then(|count| count.parse().ok());
         let threads = chosen.unwrap_or(cpus).max(1).to_string();
@@ -39,15 +40,17 @@ impl Environment {
         }
         // Python holds back what it prints to a pipe, where `logs` cannot see it and a crash loses it.
         this.set_default("PYTHONUNBUFFERED", "1");
-        if let Some(devices) = env::var_os("CUDA_VISIBLE_DEVICES") {
-            this.set("CUDA_VISIBLE_DEVICES", devices);
+        for name in ["CUDA_VISIBLE_DEVICES", "MASTER_PORT"] {
+            if let Some(value) = env::var_os(name) {
+                this.set(name, value);
+            }
         }
         this
     }
 
     /// The same for a rank of an MPI program, which sees only its own GPU.
-    pub fn for_rank(cpus: usize, gpu: Option<&DeviceUuid>) -> Self {
-        let mut this = Self::for_worker(cpus);
+    pub fn for_rank(cpus: usize, temporary: &Path, gpu: Option<&DeviceUuid>) -> Self {
+        let mut this = Self::for_worker(cpus, Some(temporary));
         this.set("CUDA_VISIBLE_DEVICES", gpu.map_or("", |uuid| &uuid.0));
         this
     }
@@ -58,6 +61,7 @@ impl Environment {
         this.set("TALLYHO_ITEM_ID", attempt.item.id.as_str());
         this.set("TALLYHO_ATTEMPT", attempt.number.to_string());
         this.set("TALLYHO_OUT", attempt.out);
+        this.set("TALLYHO_STATE", attempt.state);
         this.set("TALLYHO_RECORD", attempt.record);
         this
     }

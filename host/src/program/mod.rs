@@ -1,15 +1,26 @@
-//! Understands the command typed after `exec --`: its placeholders, its files and its environment.
+//! Understands the command of `exec`: its placeholders, its secrets, what it is made of, and its environment.
 //!
 //! Nothing here starts a process.
 
 mod advice;
 mod command;
 mod environment;
-mod files;
+mod executable;
 mod fingerprint;
+pub mod interpreter;
+mod names;
+mod parts;
+mod python;
+mod secrets;
+mod shell;
+mod syntax;
 mod template;
 
 pub use advice::warnings;
-pub use command::{Attempt, Templates, check, preview};
+pub use command::{Attempt, Output, Templates, check, check_run_folder, preview};
 pub use environment::{Environment, ready_timeout};
-pub use fingerprint::{Watch, fingerprint};
+pub use fingerprint::{Past, Watch, review, survey};
+pub use names::is_log;
+pub use secrets::conceal;
+pub use shell::command_for;
+pub use template::STATE;

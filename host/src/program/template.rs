@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     ffi::{OsStr, OsString},
+    ops::Range,
     path::Path,
 };
 
@@ -10,8 +11,15 @@ use serde_json::Value;
 
 use super::Attempt;
 
+/// Unlike `{out}` it is a common heading, so a field of this name comes before the folder.
+pub const STATE: &str = "state";
+
 #[derive(Debug)]
-pub struct Template(Vec<Piece>);
+pub struct Template {
+    pieces: Vec<Piece>,
+    /// Where each placeholder stood in the text.
+    pub spans: Vec<Range<usize>>,
+}
 
 #[derive(Debug)]
 enum Piece {
@@ -26,6 +34,7 @@ pub enum Source {
     Id,
     Out,
     Record,
+    State,
     Field(String),
 }
 
@@ -39,8 +48,8 @@ enum Part {
 }
 
 impl Template {
-    pub fn parse(mut rest: &str) -> Self {
-        let (mut pieces, mut text) = (Vec::new(), String::new());
+    pub fn parse(whole: &str) -> Self {
+        let (mut rest, mut pieces, mut spans, mut text) = (whole, Vec::new(), Vec::new(), String::new());
         while let Some((before, after)) = rest.split_once('{') {
             text.push_str(before);
             let escaped = after.strip_prefix('{').and_then(|after| after.split_once("}}"));
@@ -49,7 +58,9 @@ impl Template {
                 text.extend(["{", inside, "}"]);
                 after
             } else if let Some((inside, after)) = braced.filter(|_| !before.ends_with('$')) {
-                pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::between_braces(inside)]);
+                let (piece, end) = (Piece::between_braces(inside), whole.len() - after.len());
+                spans.extend(matches!(piece, Piece::Placeholder(..)).then_some(end - inside.len() - 2..end));
+                pieces.extend([Piece::Text(std::mem::take(&mut text)), piece]);
                 after
             } else {
                 text.push('{');
@@ -57,12 +68,12 @@ impl Template {
             };
         }
         pieces.push(Piece::Text(text + rest));
-        Self(pieces)
+        Self { pieces, spans }
     }
 
     /// What its placeholders stand for.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.0.iter().filter_map(|piece| match piece {
+        self.pieces.iter().filter_map(|piece| match piece {
             Piece::Placeholder(source, _) => Some(source),
             _ => None,
         })
@@ -70,15 +81,25 @@ impl Template {
 
     /// What stands between the braces that are not placeholders.
     pub fn other_braces(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|piece| match piece {
+        self.pieces.iter().filter_map(|piece| match piece {
             Piece::Braces(inside) => Some(inside.as_str()),
             _ => None,
         })
     }
 
+    /// Whether the whole of `field` starts it, or the value after a `=` in it.
+    pub fn starts_a_path_with(&self, field: &str) -> bool {
+        self.pieces.windows(2).enumerate().any(|(at, pair)| match pair {
+            [Piece::Text(before), Piece::Placeholder(Source::Field(name), Part::Whole | Part::Dir)] => {
+                name == field && ((at == 0 && before.is_empty()) || before.ends_with(['=', ' ', '"', '\'']))
+            }
+            _ => false,
+        })
+    }
+
     /// Its text, if it has no placeholder.
     pub fn literal(&self) -> Option<String> {
-        let texts = self.0.iter().map(|piece| match piece {
+        let texts = self.pieces.iter().map(|piece| match piece {
             Piece::Text(text) => Some(text.clone()),
             Piece::Braces(inside) => Some(format!("{{{inside}}}")),
             Piece::Placeholder(..) => None,
@@ -89,7 +110,7 @@ impl Template {
     /// Values are put in as they are, and never searched for placeholders themselves.
     pub fn expand(&self, attempt: &Attempt) -> Result<OsString, String> {
         let mut expanded = OsString::new();
-        for piece in &self.0 {
+        for piece in &self.pieces {
             match piece {
                 Piece::Text(text) => expanded.push(text),
                 Piece::Placeholder(source, part) => expanded.push(part.of(&source.value(attempt)?)),
@@ -104,6 +125,27 @@ impl Template {
         }
         Ok(expanded)
     }
+
+    /// Each of the item's values that it takes, with its placeholder.
+    pub fn values(&self, attempt: &Attempt) -> Vec<(String, OsString)> {
+        let value = |piece: &Piece| match piece {
+            Piece::Placeholder(Source::Id, part) => {
+                Some(("id".into(), part.of(attempt.item.id.as_str().as_ref()).into()))
+            }
+            Piece::Placeholder(Source::Field(name), part) => {
+                Some((name.clone(), part.of(&field(attempt, name).ok()?).into()))
+            }
+            Piece::Placeholder(Source::State, part) => {
+                Some((STATE.into(), part.of(&field(attempt, STATE).ok()?).into()))
+            }
+            Piece::Braces(inside) => {
+                let (heading, part) = split(inside);
+                Some((inside.clone(), part.of(&field(attempt, field_headed(attempt, heading)?).ok()?).into()))
+            }
+            Piece::Placeholder(..) | Piece::Text(_) => None,
+        };
+        self.pieces.iter().filter_map(value).collect()
+    }
 }
 
 impl Piece {
@@ -113,6 +155,7 @@ impl Piece {
             "id" => Source::Id,
             "out" => Source::Out,
             "record" => Source::Record,
+            STATE => Source::State,
             _ if is_name(name) => Source::Field(name.to_owned()),
             _ => return Self::Braces(inside.to_owned()),
         };
@@ -126,6 +169,8 @@ impl Source {
             Self::Id => OsStr::new(attempt.item.id.as_str()).into(),
             Self::Out => attempt.out.as_os_str().into(),
             Self::Record => attempt.record.as_os_str().into(),
+            Self::State if attempt.item.fields.contains_key(STATE) => field(attempt, STATE)?,
+            Self::State => attempt.state.as_os_str().into(),
             Self::Field(name) => field(attempt, name)?,
         })
     }
@@ -189,7 +234,7 @@ mod tests {
 
     fn expand(template: &str, fields: Value) -> Result<String, String> {
         let item: Item = serde_json::from_value(json!({"id": "a", "weight": 0, "item": fields})).unwrap();
-        let attempt = Attempt { item: &item, number: 1, out: Path::new("/o"), record: Path::new("/r") };
+        let attempt = Attempt { out: Path::new("/o"), record: Path::new("/r"), ..Attempt::planned(&item) };
         Ok(Template::parse(template).expand(&attempt)?.into_string().unwrap())
     }
 

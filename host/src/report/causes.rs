@@ -169,12 +169,47 @@ fn split(message: &str) -> (&str, Option<&str>) {
     let mut lines = message.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     let first = lines.next().unwrap_or_default();
     match first.rsplit_once("; its ") {
-        Some((head, rest)) if rest.ends_with(" ends:") => {
-            (head, lines.rfind(|line| !line.starts_with("note: ")))
-        }
-        _ if first.starts_with("Traceback") => (lines.next_back().unwrap_or(first), None),
+        Some((head, rest)) if rest.ends_with(" ends:") => (head, telling_line(lines)),
+        _ if first.starts_with("Traceback") => (telling_line(lines).unwrap_or(first), None),
         _ => first.strip_suffix(':').map_or((first, None), |head| (head, lines.next())),
     }
+}
+
+/// The line of a program's last words that is most likely to be the cause of its failure.
+fn telling_line<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    // Our hints, which may have several lines, follow what the program said.
+    let said = lines.take_while(|line| !line.starts_with("hint: ")).filter(|line| !is_noise(line));
+    let is_exception = |line: &str| {
+        let name = line.split(':').next().unwrap_or_default();
+        !name.contains(' ') && ["Error", "Exception", "Interrupt"].iter().any(|end| name.ends_with(end))
+    };
+    let rank = |line: &&str| {
+        // PyTorch puts the rank before each line, and its launcher ends with an exception of its own.
+        let line = line
+            .strip_prefix("[rank")
+            .and_then(|line| line.split_once("]: "))
+            .map_or(*line, |(_, line)| line);
+        let lower = line.to_lowercase();
+        let mut words = lower.split(|c: char| !c.is_alphabetic());
+        let is_complaint =
+            !lower.contains("warning") && words.any(|word| ["error", "fatal", "panicked"].contains(&word));
+        (is_exception(line) && !line.ends_with(':'), is_complaint && !line.ends_with(':'))
+    };
+    said.max_by_key(rank)
+}
+
+/// A rule, a progress bar or a note.
+fn is_noise(line: &str) -> bool {
+    let is_bar =
+        line.contains("%|") || line.contains("it/s") || line.contains("s/it]") || line.contains(['█', '━']);
+    let is_gauge = line.contains('[')
+        && ["==>", "===", "###"].iter().any(|bar| line.contains(bar))
+        && line.contains(['%', '/']);
+    is_bar
+        || is_gauge
+        || !line.contains(char::is_alphanumeric)
+        || line.starts_with("note: ")
+        || line.starts_with("[tallyho: ")
 }
 
 /// A line without what differs between items that fail alike: ids, numbers, paths and quoted words.
@@ -220,6 +255,22 @@ mod tests {
         let causes = sort(failures.map(failure));
         assert_eq!(Vec::from_iter(causes.iter().map(|cause| cause.count)), [2, 1, 1]);
         assert_eq!(causes[0].gist, "fit exited with status 1: no stars in north.fits at 3.5 sigma");
+    }
+
+    #[test]
+    fn the_cause_is_quoted_and_not_what_follows_it() {
+        for (words, cause) in [
+            ("ValueError: no stars\n 40%|████      | 4/10 [00:01<00:02, 3.1it/s]", "ValueError: no stars"),
+            ("no stars\n----------\n\r[=====>    ] 50%", "no stars"),
+            ("torch.OutOfMemoryError: CUDA\nwandb: Find logs at: ./wandb", "torch.OutOfMemoryError: CUDA"),
+            ("fit: error: bad --rate\nusage: fit [-h]", "fit: error: bad --rate"),
+            ("No module\nhint: likely causes:\n  - ours\nnote: its files are kept in failed/1/", "No module"),
+        ] {
+            assert_eq!(
+                gist(&format!("fit failed; its output ends:\n{words}")),
+                format!("fit failed: {cause}")
+            );
+        }
     }
 
     #[test]

@@ -106,7 +106,15 @@ pub fn job(job: &Job) -> String {
     match job {
         Job::Workload(workload) => format!("{} {}", workload.component.name, workload.version),
         Job::Program(program) => {
-            Vec::from_iter(program.command.iter().map(|word| text::shell_word(word))).join(" ")
+            let mut words = program.shell.clone().map_or(program.command.clone(), |script| vec![script]);
+            if !program.has_secrets {
+                // A run of 0.1.0 has them in its command.
+                crate::program::conceal(&mut words);
+            }
+            match program.shell {
+                Some(_) => words.concat(),
+                None => Vec::from_iter(words.iter().map(|word| text::shell_word(word))).join(" "),
+            }
         }
     }
 }

@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use super::{FileError, RunDir, Spec, component_path, files, items, spec};
+use super::{FileError, RunDir, Spec, component_path, files, items, secrets, spec};
 use crate::{
-    model::{Digest, Format, Refusal, event::Identity},
+    model::{Digest, Format, Refusal, Secrets, event::Identity},
     process::Liveness,
 };
 
@@ -35,7 +35,11 @@ impl RunDir {
             return Err(Refusal::new(format!("{given} already holds a run, which is left as it is"))
                 .hint(format!("go on with it by `{}`, or choose another --out", self.command("resume"))));
         }
-        match fs::read_dir(&self.root).map(|mut entries| entries.next().is_none()) {
+        // The user may have prepared `outputs` as a link to another disk.
+        let is_prepared = |entry: fs::DirEntry| {
+            entry.file_name() == "outputs" && entry.path().is_dir() && !files::has_entries(&entry.path())
+        };
+        match fs::read_dir(&self.root).map(|mut entries| entries.all(|entry| entry.is_ok_and(is_prepared))) {
             Ok(is_empty) if is_empty || self.was_abandoned() => Ok(()),
             Ok(_) => Err(Refusal::new(format!("{given} is not empty, and holds no run"))
                 .hint("give --out a new or empty folder")),
@@ -75,7 +79,7 @@ impl RunDir {
     }
 
     fn clear_unfinished(&self) {
-        let ours = [spec::NAME, items::NAME, "components", Self::DEMO_INPUTS];
+        let ours = [spec::NAME, items::NAME, secrets::NAME, "components", Self::DEMO_INPUTS];
         for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
             let name = entry.file_name();
             if ours.iter().any(|ours| name == *ours) || name.as_encoded_bytes().starts_with(b".tmp") {
@@ -98,10 +102,14 @@ impl Reservation {
         spec: &Spec,
         mut frozen: impl Read,
         components: &[Vec<u8>],
+        secrets: &Secrets,
     ) -> Result<RunDir, Refusal> {
         let dir = self.dir.clone();
         let mut fill = || {
             components.iter().try_for_each(|bytes| dir.store_component(bytes))?;
+            if !secrets.is_empty() {
+                dir.store_secrets(secrets)?;
+            }
             files::replace_with(&dir.join(items::NAME), |file| io::copy(&mut frozen, file).map(drop))?;
             files::replace_with(&dir.join(spec::NAME), |file| file.write_all(&Format::RUN.to_json(spec)?))
         };

@@ -3,9 +3,11 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Component, Path, PathBuf},
 };
+
+use rustix::fs::{Dir, DirEntry, Mode, OFlags};
 
 use crate::model::{Stop, StopReason};
 
@@ -88,6 +90,26 @@ pub fn probe_room(folder: &Path) -> Result<(), FileError> {
     write().map_err(FileError::at(folder))
 }
 
+/// A link that a program has put in a folder's place is not one.
+pub fn is_empty_folder(path: &Path) -> bool {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let is_dot = |entry: DirEntry| [c".", c".."].contains(&entry.file_name());
+    let entries = rustix::fs::open(path, flags, Mode::empty()).and_then(Dir::new);
+    entries.is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_dot)))
+}
+
+pub fn has_entries(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// All under `path` that is not a folder, or `path` itself if it is none. It follows no link.
+pub fn leaves(path: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+    let entries =
+        walkdir::WalkDir::new(path).follow_root_links(false).sort_by_file_name().into_iter().flatten();
+    let leaves = entries.filter(|entry| !entry.file_type().is_dir());
+    leaves.filter_map(|entry| entry.metadata().ok().map(|metadata| (entry.into_path(), metadata)))
+}
+
 /// Removes a tree of ours, also where a program took away its own permissions. Best effort.
 pub fn discard(path: &Path) {
     fn unlock(folder: &Path) {
@@ -105,5 +127,40 @@ pub fn discard(path: &Path) {
             }
         }
         _ => drop(fs::remove_file(path)),
+    }
+}
+
+/// Leaves `folder` empty, and makes it again, for its owner alone, if it was removed. Best effort.
+pub fn empty(folder: &Path) {
+    match fs::read_dir(folder) {
+        Ok(entries) => entries.flatten().for_each(|entry| discard(&entry.path())),
+        Err(_) => drop(fs::DirBuilder::new().mode(0o700).create(folder)),
+    }
+}
+
+/// What `path`, which is in `folder`, leads to, if no link on the way leaves that folder.
+pub fn follow_within(folder: &Path, path: &Path) -> io::Result<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let outside = || io::Error::other("that leads out of the item's folder");
+    let mut rest = path.strip_prefix(folder).map_err(|_| outside())?.to_owned();
+    let (mut reached, mut links) = (folder.to_owned(), 0);
+    loop {
+        let mut steps = rest.components();
+        let Some(step) = steps.next() else { return Ok(reached) };
+        let mut after = steps.as_path().to_owned();
+        match step {
+            Component::CurDir => {}
+            Component::ParentDir if reached != folder => _ = reached.pop(),
+            Component::Normal(name) if fs::symlink_metadata(reached.join(name))?.is_symlink() => {
+                links += 1;
+                if links > MOST_LINKS {
+                    return Err(io::Error::other("that is a loop of links"));
+                }
+                after = fs::read_link(reached.join(name))?.join(after);
+            }
+            Component::Normal(name) => reached.push(name),
+            _ => return Err(outside()),
+        }
+        rest = after;
     }
 }

@@ -5,14 +5,19 @@ use std::{ffi::OsString, fs, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{FileError, RunDir, files};
-use crate::model::{Checks, Digest, Format, Job, Object, Refusal, Settings, Term};
+use crate::{
+    model::{Checks, Digest, Format, Job, Object, Refusal, Settings, Snapshot},
+    process::TermMark,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     /// Of tallyho.
     pub version: String,
-    pub term: Term,
+    #[serde(flatten)]
+    pub mark: TermMark,
     pub job: Job,
+    pub program: Option<Snapshot>,
     pub options: Object,
     pub checks: Checks,
     pub settings: Settings,
@@ -29,7 +34,7 @@ pub struct LaunchRef {
 
 impl Launch {
     pub fn write(&self, dir: &RunDir) -> Result<LaunchRef, FileError> {
-        let path = dir.join(format!("launch/{:04}.json", self.term.0));
+        let path = dir.join(format!("launch/{:04}.json", self.mark.term.0));
         let json = Format::LAUNCH.to_json(self).map_err(|error| FileError::at(&path)(error.into()))?;
         files::replace(&path, &json)?;
         Ok(LaunchRef { path, sha256: Digest::of(&json) })
@@ -65,7 +70,7 @@ impl LaunchRef {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Component, Workload};
+    use crate::model::{Component, Term, Workload};
 
     #[test]
     fn a_descriptor_that_was_edited_is_refused() {
@@ -80,8 +85,9 @@ mod tests {
         };
         let launch = Launch {
             version: "1".into(),
-            term: Term::FIRST,
+            mark: TermMark { run: 0, term: Term::FIRST },
             job: Job::Workload(workload),
+            program: None,
             options: Object::new(),
             checks: Checks::default(),
             settings: Settings::default(),

@@ -6,7 +6,9 @@ mod create;
 pub mod files;
 mod items;
 mod launch;
+pub mod moving;
 mod outputs;
+mod secrets;
 mod spec;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ pub use create::Reservation;
 pub use files::FileError;
 pub use items::Items;
 pub use launch::{Launch, LaunchRef};
+pub use outputs::Staged;
 pub use spec::{FrozenItems, Spec};
 
 use crate::model::{Refusal, Term, text};

@@ -1,12 +1,15 @@
 //! `run.json`: what was asked. It is written once.
 
-use std::{fs, io};
+use std::{fs, io, os::unix::fs::MetadataExt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::RunDir;
-use crate::model::{Checks, Digest, Format, Job, Object, Refusal, Settings};
+use crate::{
+    model::{Checks, Digest, Format, Job, Object, Refusal, Settings, Term},
+    process::TermMark,
+};
 
 pub(super) const NAME: &str = "run.json";
 
@@ -33,6 +36,18 @@ pub struct FrozenItems {
 }
 
 impl RunDir {
+    /// The mark of one of this run's terms. It stays the same when the folder is renamed.
+    pub fn mark(&self, spec: &Spec, term: Term) -> TermMark {
+        let inode = fs::metadata(self.join(NAME)).map_or(0, |file| file.ino());
+        let digest = Digest::of(format!("{} {inode}", spec.created_at).as_bytes());
+        TermMark { run: digest.0.iter().take(6).fold(0, |run, &byte| run << 8 | u64::from(byte)), term }
+    }
+
+    /// When the run was made, in seconds and nanoseconds by the file system's clock.
+    pub fn made_at(&self) -> io::Result<(i64, i64)> {
+        fs::metadata(self.join(NAME)).map(|file| (file.mtime(), file.mtime_nsec()))
+    }
+
     pub fn spec(&self) -> Result<Spec, Refusal> {
         self.spec_and_hash().map(|(spec, _)| spec)
     }

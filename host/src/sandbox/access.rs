@@ -4,11 +4,14 @@ use std::{
     cell::Cell,
     fmt::Display,
     fs, io,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use super::Source;
-use crate::model::{ErrorKind, Input, ItemError, Outcome, text};
+use crate::{
+    model::{ErrorKind, Input, ItemError, Outcome, text},
+    rundir::RunDir,
+};
 
 /// The default grants nothing.
 #[derive(Default)]
@@ -93,11 +96,9 @@ impl Access {
             Outputs::All { .. } => return Err(format!("{} is not the path of an artifact", quoted(name))),
             Outputs::Listed { run_dir, folder, paths } => (run_dir, listed(folder, paths, name)?),
         };
-        match &self.outputs {
-            // The user declared this one with `--output`.
-            Outputs::Listed { .. } if path.is_absolute() => regular(path, fs::symlink_metadata(path)),
-            _ => regular(&run_dir.join(path), metadata_within(run_dir, path)),
-        }
+        let found = RunDir::locate(run_dir, path)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        regular(&found, fs::symlink_metadata(&found))
     }
 
     /// Where to write the output `name`. The folders above it are made.
@@ -130,23 +131,6 @@ fn listed<'a>(folder: &Path, paths: &'a [PathBuf], name: &str) -> Result<&'a Pat
         let names = paths.iter().map(|path| path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
         format!("the item has no output {} ({})", quoted(name), choices(names))
     })
-}
-
-/// The metadata of the run's file at `relative`, reached without `..` and without following a link.
-///
-/// The first step may be a link, since users move `outputs/` to a larger disk.
-pub fn metadata_within(run_dir: &Path, relative: &Path) -> io::Result<fs::Metadata> {
-    let mut path = run_dir.to_owned();
-    for (depth, step) in relative.components().enumerate() {
-        if !matches!(step, Component::Normal(_)) {
-            return Err(io::Error::other("its path leads out of the run folder"));
-        }
-        if depth > 1 && fs::symlink_metadata(&path)?.is_symlink() {
-            return Err(io::Error::other(format!("{} is a link", path.display())));
-        }
-        path.push(step);
-    }
-    fs::symlink_metadata(path)
 }
 
 fn regular(path: &Path, metadata: io::Result<fs::Metadata>) -> Result<PathBuf, String> {

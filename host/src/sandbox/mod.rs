@@ -18,7 +18,7 @@ mod imports;
 mod spans;
 mod state;
 
-pub use access::{Access, metadata_within};
+pub use access::Access;
 pub use bindings::{CudaSource, Description, Failure, Finding, PlannedItem, Severity, Source, Task};
 pub use compute::Compute;
 pub use engine::Sandbox;

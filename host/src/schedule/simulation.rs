@@ -173,7 +173,16 @@ impl World {
         assert!(!alone || self.ledger.running.is_empty(), "a suspect has company");
         assert!(self.ledger.running.values().all(|(other, _)| other.item != item && !other.alone));
         let number = self.ledger.item(item).unwrap().attempts + 1;
-        self.record(Event::Started(Started { item, attempt, number, slot, log: 0, alone, capture: None }));
+        self.record(Event::Started(Started {
+            item,
+            attempt,
+            number,
+            slot,
+            log: 0,
+            alone,
+            resumes: false,
+            capture: None,
+        }));
         let ending = match self.random.u8(..if self.faults { 10 } else { 1 }) {
             _ if self.device_of(slot) == self.broken => Ending::Failed,
             0..6 => Ending::Succeeded,

@@ -43,6 +43,48 @@ impl Schema {
         }
         self.0.iter_errors(value).take(VIOLATION_LIMIT).map(|error| Violation::of(&error)).collect()
     }
+
+    /// The same for a record whose nulls at the pointers `non_finite` were NaN or Infinity, which are within no bounds.
+    pub fn check_record(&self, record: &Value, non_finite: &[String]) -> Vec<Violation> {
+        let mut violations = self.check(record);
+        for extreme in [f64::MIN, f64::MAX].into_iter().filter(|_| !non_finite.is_empty()) {
+            let mut probe = record.clone();
+            for pointer in non_finite {
+                probe.pointer_mut(pointer).into_iter().for_each(|value| *value = extreme.into());
+            }
+            let mut bounded = Vec::new();
+            self.0.iter_errors(&probe).for_each(|error| find_bounds(&error, extreme, &mut bounded));
+            for pointer in bounded {
+                if violations.len() < VIOLATION_LIMIT
+                    && violations.iter().all(|known| known.pointer != pointer)
+                {
+                    violations.push(Violation {
+                        pointer,
+                        message: "NaN or Infinity is not within the bounds".into(),
+                    });
+                }
+            }
+        }
+        violations
+    }
+}
+
+/// Adds the places at which `extreme` breaks a bound, also in an alternative.
+fn find_bounds(error: &jsonschema::ValidationError<'_>, extreme: f64, found: &mut Vec<String>) {
+    use jsonschema::error::ValidationErrorKind::{
+        AnyOf, ExclusiveMaximum, ExclusiveMinimum, Maximum, Minimum, OneOfNotValid,
+    };
+    match error.kind() {
+        Minimum { .. } | Maximum { .. } | ExclusiveMinimum { .. } | ExclusiveMaximum { .. }
+            if error.instance().as_f64() == Some(extreme) =>
+        {
+            found.push(text::clip(error.instance_path().as_str(), 200).into_owned());
+        }
+        AnyOf { context } | OneOfNotValid { context } => {
+            context.iter().flatten().for_each(|inner| find_bounds(inner, extreme, found));
+        }
+        _ => {}
+    }
 }
 
 impl Violation {
@@ -128,6 +170,17 @@ mod tests {
     fn an_optional_field_is_faulted_by_its_real_branch() {
         let schema = json!({"anyOf": [{"type": "array", "items": {"minimum": 0}}, {"type": "null"}]});
         assert_eq!(check(schema, json!([-1])), ["/0: -1 is less than the minimum of 0"]);
+    }
+
+    #[test]
+    fn what_was_not_finite_breaks_every_bound_and_a_true_null_does_not() {
+        let nullable = json!({"anyOf": [{"type": "number", "exclusiveMaximum": 1}, {"type": "null"}]});
+        let properties =
+            json!({"a": {"minimum": 0}, "b": nullable, "c": nullable, "d": {"type": ["number", "null"]}});
+        let schema = Schema::parse(&json!({"properties": properties}).to_string()).unwrap().0;
+        let record = json!({"a": null, "b": null, "c": null, "d": null});
+        let found = schema.check_record(&record, &["/a", "/b", "/d"].map(String::from));
+        assert_eq!(Vec::from_iter(found.iter().map(|found| &*found.pointer)), ["/a", "/b"]);
     }
 
     #[test]

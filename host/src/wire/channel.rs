@@ -70,6 +70,12 @@ impl<W: AsyncWrite + Unpin> Sender<W> {
         self.queue(message)?;
         self.flush().await
     }
+
+    /// Tells the other end that no more messages will come.
+    pub async fn close(&mut self) {
+        // It fails only if that end has gone.
+        let _ = self.stream.shutdown().await;
+    }
 }
 
 pub struct BlockingChannel {
@@ -83,6 +89,10 @@ pub struct BlockingChannel {
 impl BlockingChannel {
     pub fn new(stream: UnixStream) -> Self {
         Self { stream, buffer: BytesMut::new(), incoming: vec![0; CHUNK], outgoing: Vec::new() }
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        &self.stream
     }
 
     /// The next message, or `None` once the other end has closed.

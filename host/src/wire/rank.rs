@@ -46,7 +46,7 @@ pub enum Note {
     Spawn(Box<Spawn>),
     /// To a rank: kill the program, if this is the attempt that it is running.
     Cancel(AttemptId),
-    /// To a rank: kill the program and exit.
+    /// To a rank: stop the program, with its grace time, and exit.
     Dismiss,
     /// From a rank, with the number of tasks in its step.
     Joined(usize),
@@ -55,10 +55,20 @@ pub enum Note {
     Busy(AttemptId),
     /// From a rank that cannot start the program.
     Failed(AttemptId, String),
+    /// From a rank whose program left processes behind, before it says that the program has ended.
+    Killed(AttemptId, Box<Killed>),
     /// With the program's status from `wait`.
     Ended(AttemptId, i32),
     /// From an agent, in the name of somebody who is not or no longer there.
     Gone,
+}
+
+/// The processes that a program left behind, which had to be ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Killed {
+    pub names: Vec<String>,
+    /// One of them, and the sign that it had not finished writing an output.
+    pub writer: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +78,7 @@ pub struct Spawn {
     pub item: Item,
     pub out: PathBuf,
     pub record: PathBuf,
+    pub state: PathBuf,
     pub gpu: Option<DeviceUuid>,
     pub cpus: Vec<usize>,
 }

@@ -1,13 +1,13 @@
 //! Runs items with a component. Its instance stays warm from item to item, and is replaced after a trap.
 
-use std::mem;
+use std::{fs, mem, path::PathBuf};
 
 use anyhow::anyhow;
 
 use super::Runner;
 use crate::{
     model::{Device, ErrorKind, ItemError, Record, Workload},
-    rundir,
+    rundir::{self, files},
     sandbox::{self, Access, Compute, Failure, Fault, Guest, Instance, Sandbox, Spans, State},
     wire::worker::{Report, Setup, Task},
 };
@@ -18,6 +18,8 @@ struct Component {
     options: String,
     guest: Guest,
     instance: Instance,
+    /// The staging folder that is known to exist.
+    staging: PathBuf,
 }
 
 pub fn start(workload: &Workload, setup: &Setup) -> anyhow::Result<Box<dyn Runner>> {
@@ -28,7 +30,13 @@ pub fn start(workload: &Workload, setup: &Setup) -> anyhow::Result<Box<dyn Runne
     let mut instance = guest.instance(State::working(Access::default()));
     let description = guest.describe(&mut instance).map_err(unfit)?;
     instance.state().compute = Some(Compute::open(setup, &description.cuda_sources)?);
-    Ok(Box::new(Component { name, options: serde_json::to_string(&setup.options)?, guest, instance }))
+    Ok(Box::new(Component {
+        name,
+        options: serde_json::to_string(&setup.options)?,
+        guest,
+        instance,
+        staging: PathBuf::new(),
+    }))
 }
 
 impl Runner for Component {
@@ -37,6 +45,13 @@ impl Runner for Component {
     }
 
     fn run(&mut self, task: &Task) -> Report {
+        if self.staging != task.staging {
+            if let Err(error) = fs::create_dir_all(&task.staging) {
+                let message = format!("cannot make {}: {error}", task.staging.display());
+                return ItemError::new(ErrorKind::BadOutput, message).into();
+            }
+            self.staging.clone_from(&task.staging);
+        }
         let state = self.instance.state();
         state.access = Access::for_item(&task.item.inputs, &task.staging);
         state.spans = Spans::start(task.profile);
@@ -53,14 +68,13 @@ impl Runner for Component {
         }
         let broken = self.instance.compute().is_some_and(Compute::is_broken);
         let replace_worker = broken || matches!(answer, Err(Fault::Host(_)));
-        let mut report = Report { timings, spans, warnings, replace_worker, ..Report::default() };
+        let wrote_files = !files::is_empty_folder(&task.staging);
+        let mut report =
+            Report { timings, spans, warnings, replace_worker, wrote_files, ..Report::default() };
 
         // A device fault comes first: whatever the guest made of it is only its echo.
         match device.and_then(|()| self.record(answer)).and_then(|text| Record::parse(text.as_bytes())) {
-            Ok((record, warning)) => {
-                report.record = record;
-                report.warnings.extend(warning);
-            }
+            Ok(parsed) => (report.record, report.non_finite) = parsed,
             Err(error) => report.error = Some(error),
         }
         report

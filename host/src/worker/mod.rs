@@ -3,18 +3,14 @@
 mod component;
 mod program;
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, os::unix::net::UnixStream};
 
 pub use program::rank_main;
-use rustix::fs::{Dir, DirEntry, Mode, OFlags};
 
 use crate::{
-    model::{Device, ErrorKind, InputStamp, ItemError, Job},
+    model::{Code, Device, ErrorKind, Input, InputStamp, ItemError, Job, Problem, text},
     process,
-    wire::worker::{Greeting, Report, Setup, Task},
+    wire::worker::{Farewell, Greeting, Reply, Report, Setup, Task},
 };
 
 /// One way to run items. Whatever it writes to stdout and stderr goes to the worker's log.
@@ -22,18 +18,19 @@ trait Runner {
     /// The devices that it really has, which the coordinator compares with the plan.
     fn devices(&self) -> Vec<Device>;
 
-    /// Runs one attempt. On return, nothing that it started can still write to the staging folder, unless
-    /// [`secure_outputs`](Self::secure_outputs) sees to that.
+    /// Runs one attempt. On return its outputs are in the staging folder, and nothing still writes to them.
     fn run(&mut self, task: &Task) -> Report;
 
-    /// The last step of an attempt, once its report says whether it wrote files.
-    fn secure_outputs(&mut self, _: &Task, _: &mut Report) {}
+    /// There are no more tasks.
+    fn finish(&mut self) -> Farewell {
+        Farewell::default()
+    }
 }
 
 pub fn main() -> anyhow::Result<()> {
     let mut agent = process::connect_to_parent(c"tallyho-worker")?;
     let Some(setup) = agent.receive::<Setup>()? else { return Ok(()) };
-    let mut runner = match start(&setup) {
+    let mut runner = match start(&setup, agent.socket()) {
         Ok(runner) => runner,
         Err(error) => {
             agent.send(&Greeting::Unfit(format!("{error:#}")))?;
@@ -41,21 +38,19 @@ pub fn main() -> anyhow::Result<()> {
         }
     };
     agent.send(&Greeting::Ready(runner.devices()))?;
-    let mut staging = PathBuf::new();
     while let Some(task) = agent.receive::<Task>()? {
-        let report =
-            attempt(&mut *runner, &task, &mut staging, setup.hash_inputs).unwrap_or_else(Report::from);
-        agent.send(&report)?;
+        let report = attempt(&mut *runner, &task, &setup).unwrap_or_else(Report::from);
+        agent.send(&Reply::Report(Box::new(report)))?;
     }
-    Ok(())
+    Ok(agent.send(&Reply::Farewell(runner.finish()))?)
 }
 
-fn start(setup: &Setup) -> anyhow::Result<Box<dyn Runner>> {
+fn start(setup: &Setup, agent: &UnixStream) -> anyhow::Result<Box<dyn Runner>> {
     bind_to_cpus(&setup.cpus);
     fs::create_dir_all(&setup.scratch)?;
     match &setup.job {
         Job::Workload(workload) => component::start(workload, setup),
-        Job::Program(program) => program::start(program, setup),
+        Job::Program(program) => program::start(program, setup, agent),
     }
 }
 
@@ -67,13 +62,7 @@ fn bind_to_cpus(cpus: &[usize]) {
     }
 }
 
-/// `ready` is the staging folder that is known to exist and be empty.
-fn attempt(
-    runner: &mut dyn Runner,
-    task: &Task,
-    ready: &mut PathBuf,
-    hash: bool,
-) -> Result<Report, ItemError> {
+fn attempt(runner: &mut dyn Runner, task: &Task, setup: &Setup) -> Result<Report, ItemError> {
     if let Some(fault) = &task.item.fault {
         return Err(ItemError::new(
             ErrorKind::BadInput,
@@ -82,8 +71,8 @@ fn attempt(
             ),
         ));
     }
-    let stamp = |input: &crate::model::Input| {
-        InputStamp::take(&input.path, hash).map_err(|error| {
+    let stamp = |input: &Input| {
+        InputStamp::take(&input.path, setup.hash_inputs).map_err(|error| {
             let (field, path) = (&input.field, input.path.display());
             let message = match error.kind() {
                 io::ErrorKind::NotFound => format!("the input {field:?} does not exist: {path}"),
@@ -93,22 +82,42 @@ fn attempt(
         })
     };
     let stamps = task.item.inputs.iter().map(stamp).collect::<Result<_, _>>()?;
-    if *ready != task.staging {
-        fs::create_dir_all(&task.staging).map_err(|error| {
-            ItemError::new(ErrorKind::BadOutput, format!("cannot make {}: {error}", task.staging.display()))
-        })?;
-        ready.clone_from(&task.staging);
+    let mut report = Report { stamps, ..runner.run(task) };
+    if !report.non_finite.is_empty() {
+        let message = format!(
+            "{} in the record became null: not finite",
+            text::count(report.non_finite.len(), "number")
+        );
+        report.warnings.push(Problem::warning(Code::RecordNonFinite, message));
     }
-    let report = runner.run(task);
-    let mut report = Report { stamps, wrote_files: !is_empty_folder(&task.staging), ..report };
-    runner.secure_outputs(task, &mut report);
+    if setup.job.program().is_some() {
+        notice_edits(&task.item.inputs, &mut report);
+    }
     Ok(report)
 }
 
-/// A link that a program has put in the folder's place is not one.
-fn is_empty_folder(path: &Path) -> bool {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let is_dot = |entry: DirEntry| [c".", c".."].contains(&entry.file_name());
-    let entries = rustix::fs::open(path, flags, Mode::empty()).and_then(Dir::new);
-    entries.is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_dot)))
+/// Takes the stamps of the inputs that changed during the attempt again, so that they do not count as stale: running
+/// the item once more would edit them once more.
+fn notice_edits(inputs: &[Input], report: &mut Report) {
+    for (Input { field, path }, stamp) in inputs.iter().zip(&mut report.stamps) {
+        let is_touched = InputStamp::take(path, false).is_ok_and(|now| !now.looks_like(stamp));
+        if !is_touched || !matches!(stamp.difference(path), Ok(Some(_))) {
+            continue;
+        }
+        let Ok(now) = InputStamp::take(path, stamp.sha256.is_some()) else { continue };
+        *stamp = now;
+        let real = path.canonicalize().unwrap_or_default();
+        if !report
+            .declared
+            .iter()
+            .any(|output| output.canonicalize().is_ok_and(|output| output.starts_with(&real)))
+        {
+            let message = format!(
+                "the program changed its own input {field:?}, {}, or something else did while it ran; \
+                 to edit in place, declare it: --output {{{field}}}",
+                path.display()
+            );
+            report.warnings.push(Problem::error(Code::InputModified, message));
+        }
+    }
 }

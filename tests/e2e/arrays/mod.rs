@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command, sync::OnceLock};
 
-use crate::support::{Finished, Scratch, checkout, shared_data, tools};
+use crate::support::{Finish, Finished, Scratch, checkout, shared_data, tools};
 
 /// A Python script under `tests/e2e`, set up to run in `scratch`.
 pub fn script(scratch: &Scratch, name: &str) -> Command {
@@ -13,7 +13,7 @@ pub fn script(scratch: &Scratch, name: &str) -> Command {
 
 #[track_caller]
 pub fn passes(command: &mut Command) {
-    Finished::from(command.output().unwrap()).exits(0);
+    Finished::from(command.finish()).exits(0);
 }
 
 fn run_probe(scratch: &Scratch, flags: &str) -> Finished {

@@ -6,7 +6,7 @@ mod tutorials;
 
 use std::{env, path::Path, process::Command};
 
-use crate::support::{BINARY, Finished, Scratch, checkout, tools};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout, tools};
 
 /// `program`, as an author with `tallyho` and both toolchains installed would run it.
 fn as_author(scratch: &Scratch, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -29,5 +29,5 @@ fn shell(scratch: &Scratch, gpu: bool, line: &str) -> Finished {
     let mut command =
         as_author(scratch, if gpu { checkout().join("tests/emulate-gpus") } else { "env".into() });
     command.args(if gpu { &["1", "--"][..] } else { &["CUDA_VISIBLE_DEVICES="] });
-    command.args(["bash", "-c", line]).output().unwrap().into()
+    command.args(["bash", "-c", line]).finish().into()
 }

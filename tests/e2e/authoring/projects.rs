@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{as_author, shell};
-use crate::support::{BINARY, Finished, Scratch};
+use crate::support::{BINARY, Finish, Finished, Scratch};
 
 fn edit(scratch: &Scratch, name: &str, from: &str, to: &str) {
     let text = scratch.read(name);
@@ -99,7 +99,7 @@ fn a_missing_toolchain_comes_with_the_command_that_installs_it() {
     let build = |project: &str, cargo: &str| {
         let mut command = as_author(&scratch, BINARY);
         command.args(["build", project]).env("PATH", scratch.path("")).env("TALLYHO_GUEST_CARGO", cargo);
-        Finished::from(command.output().unwrap()).exits(2)
+        Finished::from(command.finish()).exits(2)
     };
     build("a", "").says("rustup target add wasm32-unknown-unknown");
     build("a", "/no/cargo").says("TALLYHO_GUEST_CARGO is /no/cargo, which is not a program");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{BINARY, Finished, Scratch, checkout};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
 
 #[test]
 fn inspect_tells_the_same_of_a_name_and_of_its_file() {
@@ -30,8 +30,7 @@ fn doctor(scratch: &Scratch, emulator: &str, cache: &str) -> impl Fn(&str) -> St
     );
     let mut command = scratch.program("bash");
     command.args(["-c", &line, BINARY]).env("EMULATE", checkout().join("tests/emulate-gpus"));
-    let report: Value =
-        serde_json::from_str(&Finished::from(command.output().unwrap()).exits(0).stdout).unwrap();
+    let report: Value = serde_json::from_str(&Finished::from(command.finish()).exits(0).stdout).unwrap();
     move |subject| {
         let check =
             report["checks"].as_array().unwrap().iter().find(|check| check["subject"] == subject).unwrap();

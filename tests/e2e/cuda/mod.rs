@@ -9,7 +9,7 @@ use std::{fs, process::Command, sync::LazyLock};
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finished, Scratch, checkout};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
 
 const KERNELS: &str = include_str!("kernels.cu");
 
@@ -17,7 +17,7 @@ const KERNELS: &str = include_str!("kernels.cu");
 static LAUNCHER: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut build = Command::new(checkout().join("workloads/cargo"));
     build.args(["build", "--target", "wasm32-unknown-unknown", "-p", "launcher"]);
-    Finished::from(build.output().unwrap()).exits(0);
+    Finished::from(build.finish()).exits(0);
     fs::read(checkout().join("target/guests/wasm32-unknown-unknown/release/launcher.wasm")).unwrap()
 });
 
@@ -40,7 +40,7 @@ impl Machine {
             words.split_at(words.iter().take_while(|word| word.contains('=')).count());
         let mut command = self.scratch.program(checkout().join("tests/emulate-gpus"));
         command.env_remove("CUDA_VISIBLE_DEVICES").args(self.gpus.split(' ')).args(["--", "env"]);
-        command.args(variables).arg(BINARY).args(arguments).output().unwrap().into()
+        command.args(variables).arg(BINARY).args(arguments).finish().into()
     }
 
     /// The UUIDs that `tallyho devices` lists, with `variables` set.

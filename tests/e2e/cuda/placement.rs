@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{KERNELS, Machine, sound_item, uuid_of};
-use crate::support::Scratch;
+use crate::support::{Finish, Scratch};
 
 /// Runs items that each wait until `count` have started, and so need that many workers. Gives the UUID of each
 /// outcome, having checked that it is all that the item's program could see.
@@ -109,8 +109,19 @@ fn a_worker_that_gets_another_gpu_than_its_own_is_given_no_work() {
 #[test]
 fn a_driver_that_crashes_does_not_take_the_command_with_it() {
     let machine = Machine::new("1 --fault 0:crash");
-    machine.tallyho("devices").exits(0).says("on the CPU").says("SIGABRT");
+    machine.tallyho("devices").exits(2).says("none works").says("SIGABRT");
     machine.tallyho("devices --device cuda").exits(2).says("SIGABRT");
+    machine.tallyho("exec --range 1..1 --out run -- true").exits(2).says("--device cpu");
+    machine.tallyho("exec --range 1..1 --out run --device cpu -- true").exits(0);
+}
+
+#[test]
+fn a_gpu_that_breaks_the_driver_is_left_out_and_the_others_work() {
+    let (all, machine) = (Machine::new("3").uuids(""), Machine::new("3 --fault 1:crash"));
+    machine.tallyho("devices").exits(0).says(&format!("the GPU {} is left out", all[1]));
+    assert_eq!(occupy(&machine, "", 2, ""), sorted([&all[0], &all[2]]));
+    assert_eq!(machine.uuids("CUDA_VISIBLE_DEVICES=1,2"), [&*all[2]]);
+    machine.tallyho("CUDA_VISIBLE_DEVICES=7 devices").exits(2).says("gives no usable GPU");
 }
 
 #[test]
@@ -120,8 +131,7 @@ fn a_missing_driver_is_explained() {
     scratch.write("libcuda.so", "");
     scratch.write("libcuda.so.1", "");
     let mut command = scratch.command("devices --device cuda");
-    let finished =
-        crate::support::Finished::from(command.env("LD_LIBRARY_PATH", scratch.path("")).output().unwrap());
+    let finished = crate::support::Finished::from(command.env("LD_LIBRARY_PATH", scratch.path("")).finish());
     finished.exits(2).says("no NVIDIA driver is installed").says("install the NVIDIA driver");
     Machine::new("1 --driver 11020")
         .tallyho("devices --device cuda")
@@ -146,7 +156,7 @@ fn cpu_workers_keep_to_the_affinity_and_see_no_gpu() {
     let last = cpus.last().unwrap();
     let mut pinned = machine.scratch.program("taskset");
     pinned.args(["-c", &last.to_string(), crate::support::BINARY, "devices", "--device", "cpu", "--json"]);
-    let listed: Value = serde_json::from_slice(&pinned.output().unwrap().stdout).unwrap();
+    let listed: Value = serde_json::from_slice(&pinned.finish().stdout).unwrap();
     assert_eq!(listed["workers"], serde_json::json!([{"gpus": [], "cpus": [last]}]));
 
     machine.scratch.write("items.jsonl", "{}\n");

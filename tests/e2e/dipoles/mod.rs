@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     arrays::{passes, script},
-    support::{BINARY, Finished, Scratch, checkout, shared_data},
+    support::{BINARY, Finish, Finished, Scratch, checkout, shared_data},
 };
 
 #[track_caller]
@@ -27,7 +27,7 @@ fn on_cpu(scratch: &Scratch, flags: &str) -> Finished {
 fn on_gpu(scratch: &Scratch, emulator: &str) -> Finished {
     let mut command = scratch.program(checkout().join("tests/emulate-gpus"));
     command.args(emulator.split(' ')).args(["--", BINARY]);
-    command.args("run dipoles inputs.jsonl --out run --device cuda".split(' ')).output().unwrap().into()
+    command.args("run dipoles inputs.jsonl --out run --device cuda".split(' ')).finish().into()
 }
 
 /// Runs `inputs.jsonl` on each kind of device, and calls `check` from `cases.py` on each table.

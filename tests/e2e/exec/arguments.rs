@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use serde_json::json;
 
 use super::{assert_failed, exec, with_items};
-use crate::support::{Finished, Scratch};
+use crate::support::{Finish, Finished, Scratch};
 
 #[test]
 fn a_hostile_value_is_one_unchanged_argument() {
@@ -44,7 +44,7 @@ fn the_environment_describes_the_attempt() {
         .write("job.sh", r#"[ "$TALLYHO_ATTEMPT" = 2 ] && cat && pwd && [ "$1" = "$TALLYHO_OUT" ] && env"#);
     let mut command = scratch.command(&exec("--retries 1 --stdout env -- sh job.sh {out}"));
     command.env("OMP_NUM_THREADS", "7").env("MKL_NUM_THREADS", "3").env_remove("OPENBLAS_NUM_THREADS");
-    Finished::from(command.output().unwrap()).exits(0);
+    Finished::from(command.finish()).exits(0);
     let printed = scratch.read("run/outputs/a/env");
     for line in [
         scratch.path("").canonicalize().unwrap().to_str().unwrap(),
@@ -65,7 +65,7 @@ fn threads_are_limited_to_the_cpus_of_the_worker() {
     scratch.write("job.sh", "echo $OMP_NUM_THREADS; env -u OMP_NUM_THREADS nproc");
     let mut command =
         scratch.command("exec items.jsonl --out run --device cpu --workers 2 --stdout n -- sh job.sh");
-    Finished::from(command.env_remove("OMP_NUM_THREADS").output().unwrap()).exits(0);
+    Finished::from(command.env_remove("OMP_NUM_THREADS").finish()).exits(0);
     let printed = scratch.read("run/outputs/a/n");
     assert_eq!(printed.lines().next().unwrap(), printed.lines().last().unwrap());
 }
@@ -95,7 +95,8 @@ fn what_cannot_work_is_refused_before_anything_starts() {
         ("-- echo {b}", "\"b\""),
         ("--depends gone.py -- true", "gone.py"),
         ("--stdout ../up -- true", "plain file name"),
-        ("--output {out}/x -- true", "--output is for files elsewhere"),
+        ("--output {state}/x -- true", "which is not kept"),
+        ("--shell true -- true", "cannot be used with"),
         ("--resident -- echo {a}", "cannot hold a placeholder"),
         ("--resident --stdout x -- true", "cannot be used with"),
     ] {

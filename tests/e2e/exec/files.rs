@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{assert_failed, exec, with_items};
-use crate::support::Scratch;
+use crate::support::{BINARY, Finish, Finished, Scratch};
 
 #[test]
 fn a_bad_record_fails_only_its_item_with_the_cause() {
@@ -79,16 +79,80 @@ fn a_declared_output_must_exist_and_is_audited_where_it_is() {
 }
 
 #[test]
-fn a_declared_output_that_was_already_there_and_is_not_written_is_a_warning() {
-    let scratch = with_items(&["skipped", "rewritten", "new", "failed"]);
-    for id in ["skipped", "rewritten", "failed"] {
-        scratch.write(&format!("{id}.fit"), "old");
-    }
-    scratch.write("job.sh", r#"case $1 in skipped) ;; failed) exit 1 ;; *) echo fresh > "$1.fit" ;; esac"#);
-    scratch.tallyho(&exec("--output {id}.fit -- sh job.sh {id}")).exits(1).says("skipped.fit as it was");
+fn nan_is_within_no_bound_of_a_schema() {
+    let scratch = with_items(&["NaN", "Infinity", "null", "1"]);
+    scratch.write(
+        "schema.json",
+        json!({"properties": {"loss": {"type": ["number", "null"], "minimum": 0}}}).to_string(),
+    );
+    scratch.write("job.sh", r#"echo "{\"loss\": $1}" > "$2""#);
+    scratch.tallyho(&exec("--record-schema schema.json -- sh job.sh {id} {record}")).exits(1);
     scratch.tallyho("audit run").exits(1);
-    assert_eq!(scratch.summary("run")["warning_counts"], json!({"output-untouched": 1}));
-    let skipped = &scratch.records("run")[0];
-    assert_eq!(skipped["status"], "succeeded");
-    assert_eq!(skipped["warnings"][0]["code"], "output-untouched");
+    let broken =
+        scratch.records("run").into_iter().map(|outcome| outcome["problems"].as_array().unwrap().len());
+    assert_eq!(Vec::from_iter(broken), [1, 1, 0, 0]);
+}
+
+#[test]
+fn an_empty_input_cell_means_no_file() {
+    let scratch = Scratch::new();
+    scratch.write("sheets/a.fq", "");
+    scratch.write("sheets/samples.csv", "id,second\na,a.fq\nb,\n");
+    scratch
+        .tallyho("exec sheets/samples.csv --out run --input second --stdout said -- printf [%s] {second}")
+        .exits(0);
+    assert_eq!(scratch.read("run/outputs/b/said"), "[]");
+}
+
+#[test]
+fn an_undeclared_path_that_means_another_file_here_is_refused() {
+    let scratch = Scratch::new();
+    scratch.write("sheets/scans.csv", "scan\na.raw\n");
+    scratch.write("a.raw", "ours");
+    scratch.tallyho("exec sheets/scans.csv --out ours -- cat {scan}").exits(0);
+    scratch.write("sheets/a.raw", "the manifest's");
+    scratch
+        .tallyho("exec sheets/scans.csv --out run -- cat {scan}")
+        .exits(2)
+        .says("line 2")
+        .says("--input scan");
+    scratch.tallyho("exec sheets/scans.csv --out built -- cat sheets/{scan}").exits(0);
+    scratch.tallyho("exec sheets/scans.csv --out run --input scan --stdout said -- cat {scan}").exits(0);
+    assert_eq!(scratch.read("run/outputs/1/said"), "the manifest's");
+}
+
+#[test]
+fn a_pattern_survives_odd_names_loops_and_closed_folders() {
+    use std::os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    };
+    let scratch = Scratch::new();
+    for name in
+        ["data/a.dat", "data/deep/b.dat", "data/closed/c.dat", "data/.hidden/d.dat", "elsewhere/e.dat"]
+    {
+        scratch.write(name, "");
+    }
+    std::fs::write(scratch.path("data").join(std::ffi::OsStr::from_bytes(b"r\xe9sum\xe9.txt")), "").unwrap();
+    for (target, link) in [("..", "data/deep/up"), ("self", "data/self"), ("../elsewhere", "data/linked")] {
+        symlink(target, scratch.path(link)).unwrap();
+    }
+    let close = |mode| {
+        std::fs::set_permissions(scratch.path("data/closed"), std::fs::Permissions::from_mode(mode)).unwrap()
+    };
+    close(0);
+    // Root may read any folder, unless it gives that up.
+    let mut command = scratch.program("env");
+    let as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"];
+    command.args(as_user.iter().filter(|_| rustix::process::geteuid().is_root())).arg(BINARY);
+    let finished =
+        Finished::from(command.args("exec --glob data/**/*.dat --out run -- true".split(' ')).finish());
+    close(0o700);
+    finished.exits(0).says("data/closed cannot be listed");
+    let paths = scratch.records("run").into_iter().map(|outcome| outcome["item"]["item"].clone());
+    assert_eq!(
+        Vec::from_iter(paths),
+        ["data/a.dat", "data/deep/b.dat", "data/linked/e.dat"].map(|name| json!(scratch.path(name)))
+    );
+    scratch.tallyho("exec --glob 'data/*.txt' --out all -- true").exits(2).says("sum").says("not UTF-8");
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{assert_failed, exec, python, with_items};
-use crate::support::{BINARY, Finished, Scratch, checkout};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
 
 fn on_gpus(scratch: &Scratch, count: &str, arguments: &str) -> Finished {
     let mut command = scratch.program(checkout().join("tests/emulate-gpus"));
     command.args([count, "--", BINARY]).args(shlex::split(arguments).unwrap());
-    command.output().unwrap().into()
+    command.finish().into()
 }
 
 #[test]

@@ -2,11 +2,20 @@
 
 mod arguments;
 mod changes;
+mod code;
+mod declared;
 mod files;
 mod gpus;
+mod kept;
+mod leftovers;
 mod logs;
 mod processes;
 mod resident;
+mod secrets;
+mod start;
+mod state;
+mod stopping;
+mod streams;
 
 use serde_json::Value;
 
@@ -33,6 +42,15 @@ fn python() -> String {
 fn assert_failed(outcome: &Value, kind: &str, cause: &str) {
     assert_eq!(outcome["error"]["kind"], kind, "{outcome}");
     assert!(outcome["error"]["message"].as_str().unwrap().contains(cause), "{cause:?} is not in {outcome}");
+}
+
+/// The codes of an outcome's `problems` or `warnings`.
+fn codes(outcome: &Value, list: &str) -> Vec<String> {
+    outcome[list].as_array().unwrap().iter().map(|found| found["code"].as_str().unwrap().to_owned()).collect()
+}
+
+fn await_file(scratch: &Scratch, name: &str) {
+    wait_until(&format!("{name} exists"), || scratch.path(name).exists());
 }
 
 /// The process id that a program writes to `name`, once it has.

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::{assert_failed, exec, pid_in, with_items};
-use crate::support::{Running, Scratch, is_running, send, wait_until};
+use crate::support::{Finish, Running, Scratch, is_running, send, wait_until};
 
 /// Ignores TERM, as does a grandchild that leaves its session and loses its parent.
 const STUBBORN: &str = r#"trap '' TERM INT HUP
@@ -14,7 +14,7 @@ exec sleep 600"#;
 fn start_stubborn(flags: &str) -> (Scratch, Running, [u32; 2]) {
     let scratch = with_items(&["a"]);
     scratch.write("job.sh", STUBBORN);
-    let running = scratch.start(&exec(&format!("{flags} -- sh job.sh")));
+    let running = scratch.start(&exec(&format!("{flags} --grace 200ms -- sh job.sh")));
     let pids = ["child", "grandchild"].map(|name| pid_in(&scratch, name));
     (scratch, running, pids)
 }
@@ -61,22 +61,9 @@ fn a_program_starts_with_no_descriptor_or_ignored_signal_of_ours() {
     let scratch = with_items(&["a"]);
     scratch.tallyho(&exec("--stdout said -- sh -c 'yes | head -n 1; ls /proc/$$/fd; true'")).exits(0);
     // Whatever started the tests may have left descriptors open, which are the user's to pass on.
-    let inherited = scratch.program("sh").args(["-c", "ls /proc/$$/fd; true"]).output().unwrap().stdout;
+    let inherited = scratch.program("sh").args(["-c", "ls /proc/$$/fd; true"]).finish().stdout;
     assert_eq!(scratch.read("run/outputs/a/said"), format!("y\n{}", String::from_utf8(inherited).unwrap()));
     assert_eq!(scratch.tallyho("logs run a").exits(0).stdout, "");
-}
-
-#[test]
-fn a_background_child_cannot_change_an_accepted_output() {
-    let scratch = with_items(&["writer", "witness"]);
-    scratch.write(
-        "job.sh",
-        r#"if [ "$1" = witness ]; then ! kill -0 "$(cat pid)"; exit; fi
-        (setsid sh -c 'echo $$ > pid; while :; do echo more; done' > "$2/result" &)
-        until [ -s "$2/result" ]; do :; done"#,
-    );
-    scratch.tallyho(&exec("-- sh job.sh {id} {out}")).exits(0);
-    scratch.tallyho("audit run").exits(0);
 }
 
 #[test]

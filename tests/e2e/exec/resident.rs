@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_failed, exec, python, with_items};
-use crate::support::{Finished, Scratch, checkout};
+use crate::support::{Finish, Finished, Scratch, checkout};
 
 fn with_resident(ids: &[&str]) -> Scratch {
     let scratch = with_items(ids);
@@ -38,11 +38,11 @@ fn an_exception_or_a_bad_record_costs_one_item_and_no_restart() {
 #[test]
 fn a_program_that_is_of_no_more_use_is_started_again() {
     let scratch = with_resident(&["a", "crash", "b", "large", "c", "background", "d"]);
-    serve(&scratch, "").exits(1);
+    serve(&scratch, "--grace 1s").exits(1);
     let outcomes = scratch.records("run");
     assert_failed(&outcomes[1], "signal", "SIGSEGV");
     assert_failed(&outcomes[3], "bad-record", "1 MiB");
-    assert_failed(&outcomes[5], "bad-output", "sleep still had the output late.txt open");
+    assert_failed(&outcomes[5], "bad-output", "still had the output late.txt open");
     let pids: std::collections::BTreeSet<_> = outcomes.iter().step_by(2).map(pid).collect();
     assert_eq!(pids.len(), 4);
 }
@@ -50,7 +50,7 @@ fn a_program_that_is_of_no_more_use_is_started_again() {
 #[test]
 fn a_declared_output_must_be_written_and_closed() {
     let scratch = with_resident(&["absent", "unclosed"]);
-    serve(&scratch, "--output {id}.txt").exits(1);
+    serve(&scratch, "--output {id}.txt --grace 1s").exits(1);
     let outcomes = scratch.records("run");
     assert_failed(&outcomes[0], "bad-output", "did not write its --output");
     assert_failed(&outcomes[1], "bad-output", "unclosed.txt open for writing");
@@ -138,7 +138,7 @@ fn a_program_that_never_gets_ready_is_explained_and_charges_no_item() {
     ] {
         let scratch = with_items(&["a"]);
         let mut command = scratch.command(&exec(&format!("--resident -- {command}")));
-        let finished = Finished::from(command.env("TALLYHO_READY_TIMEOUT", timeout).output().unwrap());
+        let finished = Finished::from(command.env("TALLYHO_READY_TIMEOUT", timeout).finish());
         finished.exits(3).says(cause).says("tallyho.serve").says("container");
         assert_eq!(scratch.summary("run")["counts"]["pending"], 1);
     }
@@ -150,8 +150,8 @@ fn the_numpy_example_finds_every_chirp() {
     for name in ["chirps.py", "make_signals.py", "search.py"] {
         std::fs::copy(example.join(name), scratch.path(name)).unwrap();
     }
-    Finished::from(scratch.program(python()).arg("make_signals.py").output().unwrap()).exits(0);
-    let flags = "--input signal --depends chirps.py --resident";
+    Finished::from(scratch.program(python()).arg("make_signals.py").finish()).exits(0);
+    let flags = "--input signal --resident";
     scratch.tallyho(&format!("exec signals.csv --out run {flags} -- {} search.py", python())).exits(0);
     let outcomes = scratch.records("run");
     assert_eq!(outcomes.len(), 20);

@@ -1,4 +1,8 @@
-use std::{collections::BTreeMap, thread, time::Duration};
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
 
 use rustix::process::Signal;
 
@@ -7,6 +11,19 @@ use crate::support::{Running, send, wait_until};
 
 const KILLS: usize = 50;
 const ITEMS: u32 = 400;
+
+/// Saves a checkpoint, and only then owns up to it in `attempts`. Its last lines come from a child in the background.
+const ITEM: &str = r#"me="$item.$TALLYHO_ATTEMPT"
+seq -f "$me %g" 500 > "$TALLYHO_STATE/new" && mv "$TALLYHO_STATE/new" "$TALLYHO_STATE/$TALLYHO_ATTEMPT"
+echo $item $TALLYHO_ATTEMPT >> attempts
+seq -f "$me %g" 250 > "$out/lines"
+sleep 0.02
+cp -R "$TALLYHO_STATE" "$out/state"
+(sleep 0.005; seq -f "$me %g" 251 500) >> "$out/lines" &"#;
+
+fn lines_of(id: &str, attempt: &str) -> String {
+    (1..=500).map(|number| format!("{id}.{attempt} {number}\n")).collect()
+}
 
 /// The attempt of each item that has an outcome.
 fn accepted(batch: &Batch) -> BTreeMap<String, u64> {
@@ -24,15 +41,15 @@ fn kill_child(run: &Running, name: &str, random: &mut fastrand::Rng) -> bool {
 
 #[test]
 fn fifty_random_kills_lose_nothing_and_repeat_nothing_that_was_accepted() {
-    let batch = Batch::new(&format!(
-        "echo $item $TALLYHO_ATTEMPT >> attempts\nsleep 0.02\necho $TALLYHO_ATTEMPT > \"$out/attempt\"\n{MINIMAL_RECORD}"
-    ));
+    let batch = Batch::new(&format!("{ITEM}\n{MINIMAL_RECORD}"));
     let mut random = fastrand::Rng::with_seed(4);
     let mut run = batch.start(&Batch::exec(ITEMS, &format!("--workers 2 --validator {}", minimal())));
     wait_until("the run has begun", || !batch.ran().is_empty());
     let (mut kills, mut seen) = (BTreeMap::<&str, usize>::new(), BTreeMap::new());
     let mut checkers_of_term = 0;
+    let deadline = Instant::now() + Duration::from_mins(10);
     while kills.values().sum::<usize>() < KILLS {
+        assert!(Instant::now() < deadline, "gave up after {kills:?}");
         thread::sleep(Duration::from_millis(random.u64(..90)));
         assert!(!run.has_ended(), "the batch is too short for the kills: {:?}", run.wait());
         let victim = random.choice(["coordinator", "tallyho-worker", "tallyho-checker"]).unwrap();
@@ -68,12 +85,23 @@ fn fifty_random_kills_lose_nothing_and_repeat_nothing_that_was_accepted() {
 
     let outcomes = accepted(&batch);
     assert!(seen.iter().all(|(id, attempt)| outcomes[id] == *attempt));
+    let mut inherited = 0;
     for line in batch.read("attempts").lines() {
         let (id, attempt) = line.split_once(' ').unwrap();
         assert!(attempt.parse::<u64>().unwrap() <= outcomes[id], "{id} ran again after it was accepted");
+        assert_eq!(batch.read(&format!("run/outputs/{id}/state/{attempt}")), lines_of(id, attempt));
+        inherited += usize::from(attempt != outcomes[id].to_string());
     }
     for (id, attempt) in &outcomes {
-        assert_eq!(batch.read(&format!("run/outputs/{id}/attempt")), format!("{attempt}\n"));
+        assert_eq!(batch.read(&format!("run/outputs/{id}/lines")), lines_of(id, &attempt.to_string()));
+        for saved in batch.path(format!("run/outputs/{id}/state")).read_dir().unwrap().flatten() {
+            assert_eq!(
+                std::fs::read_to_string(saved.path()).unwrap(),
+                lines_of(id, saved.file_name().to_str().unwrap())
+            );
+        }
     }
+    assert!(inherited > 5, "only {inherited} attempts went on from a checkpoint");
+    assert!(!batch.path("run/state").exists() && !batch.path("run/staging").exists());
     assert_eq!(batch.summary("run")["warning_counts"], serde_json::json!({}));
 }

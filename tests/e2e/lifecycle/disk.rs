@@ -1,12 +1,12 @@
 use serde_json::Value;
 
 use super::Batch;
-use crate::support::{BINARY, Finished, checkout, skip};
+use crate::support::{BINARY, Finish, Finished, checkout, skip};
 
 /// Runs a shell script, in which `$T` is tallyho.
 fn script(batch: &Batch, wrapper: &[&str], script: &str) -> Finished {
     let mut command = batch.program("env");
-    command.args(wrapper).args(["sh", "-c", script]).env("T", BINARY).output().unwrap().into()
+    command.args(wrapper).args(["sh", "-c", script]).env("T", BINARY).finish().into()
 }
 
 /// Checks the printed summary of a term that the disk stopped.
@@ -57,14 +57,14 @@ fn a_quota_that_is_hit_at_sync_stops_the_run_and_the_summary_is_printed() {
                 .program("cc")
                 .args(["-shared", "-fPIC", "-o", "quota.so"])
                 .arg(source)
-                .status()
-                .unwrap()
+                .finish()
+                .status
                 .success()
         );
         let run = |arguments: &str| -> Finished {
             let mut command = batch.command(arguments);
             command.env("LD_PRELOAD", batch.path("quota.so")).env("QUOTA_SWITCH", batch.path("over"));
-            command.output().unwrap().into()
+            command.finish().into()
         };
         assert_blameless(&run(&Batch::exec(6, "--workers 1 --json")).exits(3).says("not stored").stdout);
         assert_blameless(&run("resume run --json").exits(3).stdout);
@@ -82,4 +82,35 @@ fn an_output_folder_that_was_left_read_only_is_published() {
     let wrapper: &[&str] = if rustix::process::geteuid().is_root() { &as_user } else { &[] };
     script(&batch, wrapper, &format!("$T {} && $T resume run --redo all", Batch::exec(1, ""))).exits(0);
     assert!(batch.path("run/outputs/1/file").exists());
+}
+
+#[test]
+fn an_attempt_that_filled_the_disk_is_not_accepted_though_it_exits_with_0() {
+    let (private, mount) = (["unshare", "--map-root-user", "--mount"], "mount -t tmpfs -o size=2m tmpfs run");
+    let fill = r#"head -c 3000000 /dev/zero > "$out/file""#;
+    for (body, succeeded_or_failed) in [
+        (format!("{fill} 2> /dev/null; true"), "0 0"),
+        (
+            format!("{fill} 2> /dev/null; trap 'truncate -s 9 \"$out/file\"; exit 0' TERM; sleep 600 & wait"),
+            "0 0",
+        ),
+        (
+            format!(
+                "said=$({fill} 2>&1 || head -c 1 /dev/zero 2>&1 > /dev/full); truncate -s 9 \"$out/file\"; echo \"$said\""
+            ),
+            "0 ",
+        ),
+    ] {
+        let batch = Batch::new(&body);
+        std::fs::create_dir(batch.path("run")).unwrap();
+        if script(&batch, &private, mount).code != Some(0) {
+            return skip("this user may not mount a small file system");
+        }
+        let printed = script(&batch, &private, &format!("{mount}; $T {}", Batch::exec(1, "--json"))).stdout;
+        let counts = &serde_json::from_str::<Value>(&printed).unwrap()["counts"];
+        assert!(
+            format!("{} {}", counts["succeeded"], counts["failed"]).starts_with(succeeded_or_failed),
+            "{body}: {printed}"
+        );
+    }
 }

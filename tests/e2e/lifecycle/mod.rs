@@ -52,7 +52,7 @@ impl Batch {
 
     /// Starts the batch, and waits until `running` items are under way.
     fn begin(&self, count: u32, running: usize) -> Running {
-        let run = self.start(&Self::exec(count, &format!("--workers {running}")));
+        let run = self.start(&Self::exec(count, &format!("--workers {running} --grace 300ms")));
         wait_until("the items have started", || self.ran().len() >= running);
         run
     }

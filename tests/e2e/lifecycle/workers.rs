@@ -3,7 +3,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use super::{Batch, GATE};
-use crate::support::{Scratch, is_running, send, wait_until};
+use crate::support::{Finish, Scratch, is_running, send, wait_until};
 
 #[test]
 fn workers_stay_warm_and_have_short_arguments() {
@@ -125,7 +125,7 @@ fn the_number_of_files_does_not_grow_with_the_items() {
     let scratch = Scratch::new();
     let files = |count: u32| {
         scratch.tallyho(&format!("run minimal --range 1..{count} --out r{count} --workers 2")).exits(0);
-        let found = scratch.program("find").arg(format!("r{count}")).output().unwrap();
+        let found = scratch.program("find").arg(format!("r{count}")).finish();
         found.stdout.split(|&byte| byte == b'\n').count()
     };
     assert_eq!(files(2), files(1500));

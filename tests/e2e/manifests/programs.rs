@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{column, refused};
-use crate::support::{Finished, Scratch};
+use crate::support::{Finish, Finished, Scratch};
 
 #[test]
 fn a_manifest_gives_the_same_items_however_it_was_saved() {
@@ -30,7 +30,7 @@ fn a_manifest_gives_the_same_items_however_it_was_saved() {
     for (name, bytes) in saved {
         let file = fs::File::open(scratch.write(name, bytes)).unwrap();
         let mut command = scratch.command(&format!("exec {name} --out run{name} -- true {{scan}}"));
-        Finished::from(command.stdin(file).output().unwrap()).exits(0);
+        Finished::from(command.stdin(file).finish()).exits(0);
         assert_eq!(column(&scratch, &format!("run{name}"), "/item"), expected, "{name}");
     }
 }

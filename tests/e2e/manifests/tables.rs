@@ -1,6 +1,6 @@
 //! `records --format csv`.
 
-use crate::support::{Finished, Scratch, tools};
+use crate::support::{Finish, Finished, Scratch, tools};
 
 const CHECK: &str = r#"
 import json, pandas
@@ -23,6 +23,6 @@ fn pandas_loads_records_as_they_are() {
     scratch.write("m.csv", "id,from\n007,a.json\n=1+1,b.json\nbad,gone.json\n");
     scratch.tallyho("exec m.csv --out run -- cp {from} {record}").exits(1);
     scratch.write("records.csv", scratch.tallyho("records run --format csv").exits(0).stdout);
-    let python = scratch.program(tools().join("venv/bin/python")).args(["-c", CHECK]).output();
-    Finished::from(python.unwrap()).exits(0);
+    let python = scratch.program(tools().join("venv/bin/python")).args(["-c", CHECK]).finish();
+    Finished::from(python).exits(0);
 }

@@ -41,7 +41,13 @@ impl Browser {
             return None;
         };
         let mut command = scratch.program("sh");
-        command.args(["-c", r#"exec "$@" 3<&0 4>&1 </dev/null >browser.log 2>&1"#, "sh"]).arg(program);
+        command
+            .args([
+                "-c",
+                r#"exec timeout --signal KILL 600 "$@" 3<&0 4>&1 </dev/null >browser.log 2>&1"#,
+                "sh",
+            ])
+            .arg(program);
         command.args(FLAGS).args(flags).args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{checking, codes};
-use crate::support::{BINARY, Finished, Running, Scratch};
+use crate::support::{BINARY, Finish, Finished, Running, Scratch};
 
 /// Has `plain` judge into the folder `out`, with a cache of the test's own.
 fn command(scratch: &Scratch, out: &str) -> Command {
@@ -20,7 +20,7 @@ fn command(scratch: &Scratch, out: &str) -> Command {
 
 #[track_caller]
 fn assert_judges(scratch: &Scratch, out: &str) {
-    Finished::from(command(scratch, out).output().unwrap()).exits(1);
+    Finished::from(command(scratch, out).finish()).exits(1);
     assert_eq!(codes(&scratch.records(out)), ["validator-finding"]);
 }
 
@@ -36,8 +36,7 @@ fn without_a_usable_home_a_run_is_uncached_and_warns_once() {
         let mut command =
             scratch.command(&format!("run minimal items.json --out {out} --device cpu --workers 1"));
         command.env_remove("TALLYHO_CACHE").env_remove("XDG_CACHE_HOME").env_remove("HOME");
-        let finished =
-            Finished::from(command.envs(home.map(|home| ("HOME", home))).output().unwrap()).exits(0);
+        let finished = Finished::from(command.envs(home.map(|home| ("HOME", home))).finish()).exits(0);
         assert_eq!(finished.stderr.matches("not cached").count(), 1, "{}", finished.stderr);
     }
 }
@@ -82,6 +81,6 @@ fn entries_for_unlike_machines_coexist() {
     assert_judges(&scratch, "roomy");
     let mut limited = scratch.program("bash");
     limited.args(["-c", r#"ulimit -v 3145728 && exec "$0" audit roomy"#, BINARY]);
-    Finished::from(limited.env("TALLYHO_CACHE", scratch.path("cache")).output().unwrap()).exits(1);
+    Finished::from(limited.env("TALLYHO_CACHE", scratch.path("cache")).finish()).exits(1);
     assert_eq!(entries(&scratch).len(), 2);
 }

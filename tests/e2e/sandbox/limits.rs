@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{assert_tells, checking, codes, exec, guest, patched};
-use crate::support::{BINARY, Finished, Scratch};
+use crate::support::{BINARY, Finish, Finished, Scratch};
 
 #[test]
 fn spinning_sleeping_and_endless_talk_all_end_at_the_time_limit() {
@@ -87,7 +87,7 @@ fn floods_of_findings_leave_the_journal_small_and_never_pass() {
 fn run_under(scratch: &Scratch, ulimit: &str, flags: &str) -> Finished {
     let run = "run unruly.wasm items.json --out run --device cpu --validator plain.wasm";
     let script = format!(r#"ulimit {ulimit} && exec "$0" {run} {flags}"#);
-    scratch.program("bash").args(["-c", &script, BINARY]).output().unwrap().into()
+    scratch.program("bash").args(["-c", &script, BINARY]).finish().into()
 }
 
 #[test]

@@ -13,15 +13,15 @@ use std::{fs, process::Command, sync::Once};
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Scratch, checkout};
+use crate::support::{Finish, Finished, Scratch, checkout};
 
 /// The bytes of `plain`, `wasi` or `unruly`.
 pub fn guest(name: &str) -> Vec<u8> {
     static BUILT: Once = Once::new();
     BUILT.call_once(|| {
         let build = "build --target wasm32-unknown-unknown -p test-guests --examples";
-        let built = Command::new(checkout().join("workloads/cargo")).args(build.split(' ')).output();
-        Finished::from(built.unwrap()).exits(0);
+        let built = Command::new(checkout().join("workloads/cargo")).args(build.split(' ')).finish();
+        Finished::from(built).exits(0);
     });
     let folder = checkout().join("target/guests/wasm32-unknown-unknown/release/examples");
     fs::read(folder.join(name).with_extension("wasm")).unwrap()

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_tells, checking, codes, exec, guest, run, scratch_with};
-use crate::support::{Finished, checkout, tools};
+use crate::support::{Finish, Finished, checkout, tools};
 
 #[test]
 fn panicking_validator_becomes_a_problem() {
@@ -131,11 +131,11 @@ fn a_python_validator_needs_only_componentize_py() {
     let mut build = scratch.program(tools().join("venv/bin/componentize-py"));
     build.arg("-d").arg(guests.join("contract.wit")).args(["-w", "outsider", "componentize", "outsider"]);
     scratch.write("outsider.py", std::fs::read(guests.join("outsider.py")).unwrap());
-    Finished::from(build.args(["-o", "python.wasm"]).output().unwrap()).exits(0);
+    Finished::from(build.args(["-o", "python.wasm"]).finish()).exits(0);
     // No two builds are alike, so this one would only clutter the shared cache.
     let flags = "--device cpu --validator python.wasm --validator-timeout 3s";
     let mut exec = scratch.command(&format!("exec items.json --out run {flags} -- true"));
-    Finished::from(exec.env("TALLYHO_CACHE", scratch.path("cache")).output().unwrap()).exits(1);
+    Finished::from(exec.env("TALLYHO_CACHE", scratch.path("cache")).finish()).exits(1);
 
     let records = scratch.records("run");
     assert_eq!(

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{Login, devices};
-use crate::support::{checkout, tools};
+use crate::support::{Finish, checkout, tools};
 
 #[test]
 fn subtract_on_three_nodes_uses_six_emulated_gpus_and_gives_the_local_results() {
     let Some(login) = Login::new() else { return };
     let mut images = login.program(tools().join("venv/bin/python"));
-    assert!(images.arg(checkout().join("tests/e2e/subtract/images.py")).status().unwrap().success());
+    assert!(images.arg(checkout().join("tests/e2e/subtract/images.py")).finish().status.success());
     let pair = |id| json!({"id": format!("pair{id}"), "reference": "reference.npy", "target": "target.npy"});
     login.write("pairs.json", Value::from_iter((0..6).map(pair)).to_string());
     let run =

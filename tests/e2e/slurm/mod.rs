@@ -22,7 +22,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Finished, Running, Scratch, checkout, skip, wait_until};
+use crate::support::{BINARY, Finish, Finished, Running, Scratch, checkout, skip, wait_until, within_limit};
 
 /// n1 to n3 with two GPUs each, and n4 to n8 in the partition `spare`.
 struct Sandbox {
@@ -38,11 +38,15 @@ impl Sandbox {
         hold.arg("hold").arg(&dir).args(["3", "2", "5"]).process_group(0);
         let mut holder =
             hold.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        if BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some() {
+        let mut lines = BufReader::new(holder.stdout.take().unwrap()).lines();
+        if within_limit(holder.id(), move || lines.next().is_some()) {
             return Ok(Self { dir, _holder: holder });
         }
         let _ = fs::remove_dir(dir);
-        Err(Finished::from(holder.wait_with_output().unwrap()).stderr.trim().to_owned())
+        Err(Finished::from(within_limit(holder.id(), || holder.wait_with_output().unwrap()))
+            .stderr
+            .trim()
+            .to_owned())
     }
 }
 
@@ -128,7 +132,7 @@ impl Login {
     }
 
     fn run(&self, line: &str) -> Finished {
-        self.shell(line).output().unwrap().into()
+        self.shell(line).finish().into()
     }
 
     fn background(&self, line: &str) -> Running {

@@ -130,3 +130,21 @@ fn a_slot_that_spans_a_lost_node_is_closed_and_its_item_is_not_blamed() {
     run.wait().exits(0).says("the node n3 was lost");
     assert_eq!(devices(&login.assert_all_accepted_once(2), "host"), ["n1", "n2"]);
 }
+
+#[test]
+fn ranks_on_every_node_save_when_they_are_stopped_and_their_background_writers_are_waited_for() {
+    let Some(login) = Login::new() else { return };
+    login.write(
+        "ranks.sh",
+        r#"saved=$TALLYHO_STATE/$SLURM_PROCID
+        if [ -e "$saved" ]; then (sleep 0.5; cat "$saved") > "$TALLYHO_OUT/$SLURM_PROCID" & exit; fi
+        trap 'sleep 1; echo saved > "$saved"; exit 0' TERM
+        sleep 600 & : > begun-$SLURM_PROCID; wait"#,
+    );
+    let run = login.background("salloc -N2 tallyho exec --range 1..1 --out run --mpi 2 -- sh ranks.sh");
+    wait_until("both ranks run", || ["begun-0", "begun-1"].iter().all(|name| login.path(name).exists()));
+    login.run("tallyho cancel run").exits(0);
+    run.wait().exits(3);
+    login.run("salloc -N2 tallyho resume run").exits(0);
+    assert_eq!(login.read("run/outputs/1/0") + &login.read("run/outputs/1/1"), "saved\nsaved\n");
+}

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{Login, devices};
-use crate::support::{checkout, is_running, send, wait_until};
+use crate::support::{Finish, checkout, is_running, send, wait_until};
 
 /// Runs a command in the place of a shell that has written its process id to `coordinator`.
 const NOTED: &str = "sh -c 'echo $$ > coordinator; exec \"$@\"' -";
@@ -18,7 +18,7 @@ impl Login {
 
     fn crash(&self, node: &str) {
         let mut crash = self.program(checkout().join("tests/slurm-sandbox"));
-        assert!(crash.arg("crash").arg(&self.sandbox.dir).arg(node).status().unwrap().success());
+        assert!(crash.arg("crash").arg(&self.sandbox.dir).arg(node).finish().status.success());
     }
 
     fn port(&self) -> u16 {

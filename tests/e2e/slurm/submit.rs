@@ -1,7 +1,7 @@
 //! `submit`, and the commands that a login node has for its job.
 
 use super::{Login, devices};
-use crate::support::BINARY;
+use crate::support::{BINARY, Finish};
 
 #[test]
 fn the_job_gets_the_options_and_environment_but_nothing_of_the_job_that_submitted_it() {
@@ -55,9 +55,7 @@ fn users_text_stays_text_in_a_printed_script_and_in_a_submitted_one() {
             r#"tallyho submit -J "$NAME" {flags} exec --range 1..1 --out "$OUT" --stdout said -- echo "$TEXT""#
         );
         let mut command = login.shell(&line);
-        crate::support::Finished::from(
-            command.envs([("TEXT", text), ("NAME", name), ("OUT", out)]).output().unwrap(),
-        )
+        crate::support::Finished::from(command.envs([("TEXT", text), ("NAME", name), ("OUT", out)]).finish())
     };
     login.write("job.sh", submit("--print", "by hand").exits(0).stdout);
     assert!(!login.path("by hand").exists());
@@ -115,11 +113,22 @@ fn a_queued_job_can_be_read_and_cancelled() {
 }
 
 #[test]
-fn a_job_that_holds_gpus_and_works_on_the_cpu_says_so() {
+fn a_job_that_holds_gpus_does_not_work_on_the_cpu_unasked() {
     let Some(login) = Login::new() else { return };
     let _gpus = login.gpus();
     login.write("setup.sh", "export CUDA_VISIBLE_DEVICES=");
     let submit =
         "tallyho submit --gpus-per-node 1 --setup setup.sh --wait exec --range 1..1 --out run -- true";
-    login.run(submit).exits(0).says("gpus-unused: the Slurm job holds GPUs, but has");
+    assert_ne!(login.run(submit).code, Some(0));
+    assert!(login.log().contains("was granted some, and none works"), "{}", login.log());
+    assert!(login.records("run").is_empty());
+}
+
+#[test]
+fn a_secret_reaches_the_jobs_program_and_not_its_script() {
+    let Some(login) = Login::new() else { return };
+    login.write("job.sh", r#"echo "$2" > got"#);
+    login.run("tallyho submit --wait exec --range 1..1 --out run -- sh job.sh --token s3cret-Value").exits(0);
+    assert_eq!(login.read("got"), "s3cret-Value\n");
+    assert_eq!(login.run("grep -rl s3cret-Value run").stdout, "run/secrets.json\n");
 }

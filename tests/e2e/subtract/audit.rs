@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{pair, python, subtract, with_images};
-use crate::support::{Finished, Scratch};
+use crate::support::{Finish, Finished, Scratch};
 
 /// The validator's own codes among an outcome's `problems` or `warnings`.
 fn findings(outcome: &Value, among: &str) -> Vec<String> {
@@ -75,7 +75,7 @@ fn outputs_that_disagree_with_their_record_are_found_by_rereading_them() {
     for (id, (plane, change, _)) in (1..).zip(cases) {
         code += &format!("p = 'run/outputs/{id}/{plane}.npy'; a = np.load(p); np.save(p, {change})\n");
     }
-    Finished::from(python(&scratch).args(["-c", &code]).output().unwrap()).exits(0);
+    Finished::from(python(&scratch).args(["-c", &code]).finish()).exits(0);
     scratch.tallyho("audit run").exits(1);
     for (outcome, (_, _, code)) in scratch.records("run").iter().zip(cases) {
         assert!(findings(outcome, "problems").contains(&code.to_owned()), "{code}: {}", outcome["problems"]);

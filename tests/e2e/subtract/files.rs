@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{merged, pair, python, records, subtract, with_images};
-use crate::support::Finished;
+use crate::support::{Finish, Finished};
 
 fn fits_pair(fields: Value) -> Value {
     merged(json!({"reference": "reference.fits", "target": "target.fits"}), fields)
@@ -43,7 +43,7 @@ fn masklite_takes_only_its_own_bits_for_bad() {
             .exits(0);
         let code =
             "import numpy; print(numpy.isnan(numpy.load('run/outputs/1/residual.npy')[[12, 55], [40, 45]]))";
-        Finished::from(python(&scratch).args(["-c", code]).output().unwrap()).exits(0).stdout
+        Finished::from(python(&scratch).args(["-c", code]).finish()).exits(0).stdout
     };
     assert_eq!(blanks("strict"), "[ True  True]\n");
     assert_eq!(blanks("masklite"), "[ True False]\n");
@@ -57,6 +57,5 @@ fn the_residual_carries_the_targets_coordinates_through_a_crop() {
     let code = "from astropy.io import fits\n\
                 data, header = fits.getdata('run/outputs/1/residual.fits', header=True)\n\
                 print(data.shape, header['CTYPE1'], header['CRPIX1'], header['CRPIX2'] + 0.0, 'MP_BAD' in header)";
-    Finished::from(python(&scratch).args(["-c", code]).output().unwrap())
-        .says("(60, 64) RA---TAN 30.5 26.0 False");
+    Finished::from(python(&scratch).args(["-c", code]).finish()).says("(60, 64) RA---TAN 30.5 26.0 False");
 }

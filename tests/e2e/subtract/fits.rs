@@ -5,7 +5,7 @@ use std::fs::File;
 use serde_json::{Value, json};
 
 use super::{Device, merged, pair, python, records, subtract, subtract_on, with_images};
-use crate::support::{BINARY, Finished, Scratch, checkout, shared_data};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout, shared_data};
 
 /// Runs the pairs on both kinds of device, and holds every number and pixel against `plain.py`.
 fn assert_matches_plain_least_squares(pairs: &[Value], options: Value) {
@@ -17,7 +17,7 @@ fn assert_matches_plain_least_squares(pairs: &[Value], options: Value) {
         let outcomes = scratch.write("outcomes.jsonl", scratch.tallyho("records run").exits(0).stdout);
         let mut plain = python(&scratch);
         plain.arg(checkout().join("tests/e2e/subtract/plain.py")).args(["run", &options.to_string()]);
-        let compared = Finished::from(plain.stdin(File::open(outcomes).unwrap()).output().unwrap()).exits(0);
+        let compared = Finished::from(plain.stdin(File::open(outcomes).unwrap()).finish()).exits(0);
         assert_eq!(compared.stdout, "agrees\n".repeat(pairs.len()));
     }
 }
@@ -115,5 +115,5 @@ fn real_pairs_give_the_published_results() {
     if cfg!(debug_assertions) {
         check.args(["--only", "decam"]);
     }
-    Finished::from(check.output().unwrap()).exits(0).says("decam_mef_masklite: agrees");
+    Finished::from(check.finish()).exits(0).says("decam_mef_masklite: agrees");
 }

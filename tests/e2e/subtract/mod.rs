@@ -7,7 +7,7 @@ mod refusals;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finished, Scratch, checkout, tools};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout, tools};
 
 #[derive(Clone, Copy)]
 enum Device {
@@ -22,7 +22,7 @@ fn python(scratch: &Scratch) -> std::process::Command {
 /// A folder with what `images.py` writes for these arguments.
 fn with_images(arguments: &[&str]) -> Scratch {
     let (scratch, script) = (Scratch::new(), checkout().join("tests/e2e/subtract/images.py"));
-    Finished::from(python(&scratch).arg(script).args(arguments).output().unwrap()).exits(0);
+    Finished::from(python(&scratch).arg(script).args(arguments).finish()).exits(0);
     scratch
 }
 
@@ -47,7 +47,7 @@ fn subtract_on(device: Device, scratch: &Scratch, pairs: &[Value], options: &Val
         Device::Cpu => scratch.tallyho(&format!("{arguments} cpu")),
         Device::EmulatedGpu => {
             let mut emulated = scratch.program(checkout().join("tests/emulate-gpus"));
-            emulated.args(["1", "--", BINARY]).args(arguments.split(' ')).arg("cuda").output().unwrap().into()
+            emulated.args(["1", "--", BINARY]).args(arguments.split(' ')).arg("cuda").finish().into()
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::{
     fs,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
@@ -49,6 +51,45 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Gives what `wait` gives. The limit, which only keeps a broken test from hanging, leaves time for a cold build.
+#[track_caller]
+pub fn within_limit<T: Send + 'static>(process: u32, wait: impl FnOnce() -> T + Send + 'static) -> T {
+    let (tell, told) = mpsc::channel();
+    thread::spawn(move || tell.send(wait()));
+    let Ok(result) = told.recv_timeout(Duration::from_mins(10)) else {
+        send(process, rustix::process::Signal::KILL);
+        panic!("gave up waiting for process {process}");
+    };
+    result
+}
+
+pub trait Finish {
+    /// As `Command::output`, but with a limit.
+    fn finish(&mut self) -> Output;
+}
+
+impl Finish for Command {
+    #[track_caller]
+    fn finish(&mut self) -> Output {
+        let child = self.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        within_limit(child.id(), || child.wait_with_output().unwrap())
+    }
+}
+
+/// Undoes what `nohup` or a shell's `&` did to the tests' own signals.
+#[allow(unsafe_code)]
+fn restore_signals(command: &mut Command) {
+    // SAFETY: `signal` is async-signal-safe.
+    unsafe {
+        command.pre_exec(|| {
+            for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
+                libc::signal(number, libc::SIG_DFL);
+            }
+            Ok(())
+        });
+    }
+}
+
 /// A temporary folder in which commands run.
 pub struct Scratch(tempfile::TempDir);
 
@@ -76,6 +117,7 @@ impl Scratch {
     /// Any program, set up to run here with the tests' own compile cache.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
+        restore_signals(&mut command);
         command.current_dir(self.0.path()).stdin(Stdio::null());
         command.env("TALLYHO_CACHE", tools().join("compiled")).env_remove("RUST_BACKTRACE");
         // Tests that are run inside somebody's allocation must not spread over it.
@@ -95,7 +137,7 @@ impl Scratch {
     }
 
     pub fn tallyho(&self, arguments: &str) -> Finished {
-        self.command(arguments).output().unwrap().into()
+        self.command(arguments).finish().into()
     }
 
     pub fn start(&self, arguments: &str) -> Running {
@@ -145,8 +187,10 @@ impl Running {
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(wanted).collect()
     }
 
+    #[track_caller]
     pub fn wait(mut self) -> Finished {
-        self.0.take().unwrap().wait_with_output().unwrap().into()
+        let child = self.0.take().unwrap();
+        within_limit(child.id(), || child.wait_with_output().unwrap().into())
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     model::{Artifact, Case, Code, Digest, Input, InputStamp, Problem},
-    sandbox::metadata_within,
+    rundir::RunDir,
 };
 
 /// The most files of one outcome that are reported one by one.
@@ -27,12 +27,24 @@ pub fn compare(run_dir: &Path, case: &Case) -> Vec<Problem> {
 }
 
 fn metadata(run_dir: &Path, Artifact { path, .. }: &Artifact) -> io::Result<Metadata> {
-    if path.is_absolute() { fs::symlink_metadata(path) } else { metadata_within(run_dir, path) }
+    fs::symlink_metadata(RunDir::locate(run_dir, path)?)
 }
 
 fn compare_output(run_dir: &Path, artifact: &Artifact) -> Option<Problem> {
-    let difference = metadata(run_dir, artifact).and_then(|found| {
-        Ok(if !found.is_file() {
+    let link = fs::read_link(run_dir.join(&artifact.path)).ok();
+    let compare = || {
+        if link != artifact.link {
+            let was = artifact
+                .link
+                .as_ref()
+                .map_or("a regular file".into(), |to| format!("a link to {}", to.display()));
+            fs::symlink_metadata(run_dir.join(&artifact.path))?;
+            return Ok(Some(format!("it is no longer {was}")));
+        }
+        let found = metadata(run_dir, artifact)?;
+        Ok(if link.is_some() && found.is_dir() && artifact.bytes == 0 {
+            None
+        } else if !found.is_file() {
             Some("it is no longer a regular file".to_owned())
         } else if found.len() != artifact.bytes {
             Some(format!("it had {} bytes and has {}", artifact.bytes, found.len()))
@@ -40,7 +52,8 @@ fn compare_output(run_dir: &Path, artifact: &Artifact) -> Option<Problem> {
             let (sha256, _) = Digest::of_reader(File::open(run_dir.join(&artifact.path))?)?;
             (sha256 != artifact.sha256).then(|| "its SHA-256 hash is not the recorded one".to_owned())
         })
-    });
+    };
+    let difference: io::Result<_> = compare();
     let path = artifact.path.display();
     Some(match difference {
         Ok(difference) => {
@@ -122,17 +135,23 @@ mod tests {
     use super::*;
 
     fn artifact(content: &[u8]) -> Artifact {
-        Artifact { path: "late.txt".into(), bytes: content.len() as u64, sha256: Digest::of(content) }
+        Artifact {
+            path: "results/late.txt".into(),
+            bytes: content.len() as u64,
+            sha256: Digest::of(content),
+            link: None,
+        }
     }
 
     #[test]
     fn an_output_that_is_late_and_then_short_is_waited_for() {
         let (folder, artifacts) = (tempfile::tempdir().unwrap(), [artifact(b"whole")]);
+        fs::create_dir(folder.path().join("results")).unwrap();
         thread::scope(|scope| {
             scope.spawn(|| {
                 for content in ["wh", "whole"] {
                     thread::sleep(Duration::from_millis(60));
-                    fs::write(folder.path().join("late.txt"), content).unwrap();
+                    fs::write(folder.path().join("results/late.txt"), content).unwrap();
                 }
             });
             Patience::new(Duration::from_secs(120)).wait_for(folder.path(), &artifacts);

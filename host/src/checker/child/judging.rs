@@ -89,7 +89,9 @@ impl Court {
                 continue;
             }
             parent.within(setup.checks.timeout, at, || {
-                verdict.problems.extend(record.as_ref().and_then(|record| seat.check_record(record)));
+                verdict
+                    .problems
+                    .extend(record.as_ref().and_then(|record| seat.check_record(record, &case.non_finite)));
                 let Judge::Validator(Component { name, .. }) = &seat.judge else { return anyhow::Ok(()) };
                 let guest = seat.guest.as_ref().context("a validator was not loaded")?;
                 let access = Access::for_validator(&case.inputs, &setup.run_dir, &case.outcome);
@@ -110,8 +112,9 @@ impl Court {
 }
 
 impl Seat {
-    fn check_record(&self, record: &Value) -> Option<Problem> {
-        let violations = Some(self.schema.as_ref()?.check(record)).filter(|found| !found.is_empty())?;
+    fn check_record(&self, record: &Value, non_finite: &[String]) -> Option<Problem> {
+        let violations =
+            Some(self.schema.as_ref()?.check_record(record, non_finite)).filter(|found| !found.is_empty())?;
         let mut faults: Vec<_> = (violations.iter().take(VIOLATIONS_SHOWN))
             .map(|found| match found.pointer.as_str() {
                 "" => format!("at its root, {}", found.message),

@@ -107,9 +107,10 @@ impl JobArgs {
         }
         let plan = plan(&resume, &run, first_term)?;
         let margin = (self.drain / 2).min(CLOSING);
-        let halt_at =
+        let kill_at =
             job.standing().time_left.and_then(|left| Instant::now().checked_add(left.saturating_sub(margin)));
-        let conclusion = resume.conduct(run, plan, Some(TimeLimit { halt_at }))?;
+        let limit = TimeLimit { kill_at, grace: plan.settings.grace() };
+        let conclusion = resume.conduct(run, plan, Some(limit))?;
         // First, as Slurm may be about to kill this process.
         let requeued = is_out_of_time(job, &conclusion).then(|| self.requeue(job, &conclusion.run));
         let exit = closing::conclude(&conclusion, resume.work.json);

@@ -103,7 +103,7 @@ impl SubmitArgs {
         };
         let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| !self.afresh))?;
         let checked = self.check(&resume, &submission, earlier.as_ref())?;
-        let script = order::script(&dir, &submission)?;
+        let script = order::script(&dir, &submission, self.print)?;
         if self.print {
             io::stdout().write_all(script.text().as_bytes())?;
             return Ok(Exit::Passed);

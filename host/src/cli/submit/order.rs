@@ -11,6 +11,7 @@ use humantime::format_duration;
 use super::{SubmitArgs, arguments};
 use crate::{
     model::{Refusal, Term},
+    program,
     rundir::RunDir,
     slurm::{Options, Script, Setup, Submission},
 };
@@ -79,16 +80,20 @@ fn utf8(word: impl Into<std::ffi::OsString>) -> Result<String, Refusal> {
         .map_err(|word| Refusal::new(format!("{word:?} is not UTF-8, as a batch script must be")))
 }
 
-pub fn script(dir: &RunDir, submission: &Submission) -> anyhow::Result<Script> {
+pub fn script(dir: &RunDir, submission: &Submission, is_printed: bool) -> anyhow::Result<Script> {
     let Submission { ticket, drain, max_requeues, setup, options, .. } = submission;
     let mut command = vec![utf8(env::current_exe()?)?, "job".into(), "--ticket".into(), ticket.clone()];
     command.extend(["--drain".into(), format!("{}s", drain.as_secs())]);
     command.extend(["--max-requeues".into(), max_requeues.to_string()]);
     command.extend(setup.iter().flat_map(|it| ["--setup".into(), it.file.clone(), it.cwd.clone()]));
     command.extend(options.words().iter().map(|word| format!("--sbatch={word}")));
-    for word in arguments::work() {
-        command.push(utf8(word)?);
+    // The job finds the secrets in the run folder.
+    let mut work = arguments::work().into_iter().map(utf8).collect::<Result<Vec<_>, _>>()?;
+    if !program::conceal(&mut work).is_empty() && is_printed {
+        let hint = "leave out --print, or have the program read the secret from a variable or a file";
+        return Err(Refusal::new("--print would show a secret of the command").hint(hint).into());
     }
+    command.extend(work);
     let folder = dir.root().file_name().unwrap_or_default().to_string_lossy();
     let name = folder.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
     let (name, cwd) = (format!("tallyho-{name:.40}"), utf8(env::current_dir()?)?);

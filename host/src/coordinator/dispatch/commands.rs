@@ -11,6 +11,7 @@ use crate::{
     },
     rundir::RunDir,
     schedule::{Command, DeviceId, Ending, Input},
+    wire::worker::{Handover, History},
 };
 
 impl Dispatcher {
@@ -73,10 +74,22 @@ impl Dispatcher {
         alone: bool,
     ) -> Result<(), Fatal> {
         let (run, seat) = (&desk.book.run, &self.seats[slot.get()]);
-        let number = run.ledger.item(item).map_or(0, |state| state.attempts) + 1;
+        let earlier = run.ledger.item(item).copied().unwrap_or_default();
+        let state = match run.ledger.checkpoints.get(&item) {
+            Some(saved) if run.saved_state(item, saved.folder)?.is_none() => Handover::None,
+            Some(saved) if saved.is_contested => Handover::Copy(saved.folder),
+            Some(saved) => Handover::InPlace(saved.folder),
+            None => Handover::None,
+        };
+        let (number, history) = (earlier.attempts + 1, History { state, is_redo: earlier.is_redo });
         let capture = desk.captures.admit();
-        let order =
-            Box::new(Order { attempt, number, item: run.items.get(item)?, profile: capture.is_some() });
+        let order = Box::new(Order {
+            attempt,
+            number,
+            item: run.items.get(item)?,
+            history,
+            profile: capture.is_some(),
+        });
         desk.nodes.post(seat.node, ToAgent::Start { slot, order });
         desk.book.record(Event::Started(Started {
             item,
@@ -85,6 +98,7 @@ impl Dispatcher {
             slot,
             log: seat.log,
             alone,
+            resumes: state != Handover::None,
             capture,
         }))
     }
@@ -99,6 +113,10 @@ impl Dispatcher {
         let Some(&(Started { item, slot, .. }, _)) = desk.book.run.ledger.running.get(&attempt) else {
             return Ok(());
         };
+        let spent = match &evidence {
+            Evidence::Reported(result) if result.error.is_none() => result.state,
+            _ => None,
+        };
         desk.book.end_attempt(attempt, fate, evidence)?;
         if fate == Fate::Accepted {
             let run = &desk.book.run;
@@ -106,7 +124,8 @@ impl Dispatcher {
                 Some(staging) => Some((staging, RunDir::outputs_of(&run.items.get(item)?.id))),
                 None => None,
             };
-            desk.committer.add(Accepted { item, attempt, node: self.seats[slot.get()].node }, rename);
+            let spent = spent.map(|folder| run.saved_state(item, folder)).transpose()?.flatten();
+            desk.committer.add(Accepted { item, attempt, node: self.seats[slot.get()].node }, rename, spent);
         }
         Ok(())
     }

@@ -5,13 +5,8 @@ use tokio::time;
 use super::{Driver, ROUND, cancelled};
 use crate::{
     audit::drift,
-    coordinator::{Book, Fatal, finalize, recovery},
-    model::{
-        Code, Job, Problem, Stop, StopReason, Urgency,
-        event::{Event, TermKind},
-        text,
-    },
-    program,
+    coordinator::{Fatal, finalize, recovery, version},
+    model::{Stop, StopReason, Urgency, event::TermKind, text},
     rundir::control::{self, Ask},
 };
 
@@ -19,11 +14,15 @@ impl Driver<'_> {
     /// What is left to do once the agents have gone.
     pub(super) async fn conclude(mut self) -> Result<Option<Stop>, Fatal> {
         let book = &mut *self.desk.book;
-        look_at_program(book, self.plan.kind)?;
+        version::look_again(book, self.plan.kind)?;
         if self.stop.is_none() {
             // Outputs of pending items may be a live owner's, or wait for `resume` to set them aside.
             if self.plan.kind == TermKind::Audit && book.run.ledger.counts.pending() == 0 {
                 drift::strays(&book.run)?.map_or(Ok(()), |problem| book.report(problem))?;
+            }
+            if book.run.spec.job.program().is_some_and(|program| !program.outputs.is_empty()) {
+                book.flush()?;
+                drift::shared_outputs(&book.run)?.into_iter().try_for_each(|flag| book.record(flag))?;
             }
             let (dir, term) = (book.run.dir.clone(), book.term());
             let cancel = async {
@@ -34,7 +33,7 @@ impl Driver<'_> {
             self.stop = tokio::select! {
                 biased;
                 finalized = finalize::run(book, self.plan) => finalized?.map(|stop| (stop, Urgency::Halt)),
-                stop = self.signals.next() => Some(stop),
+                stop = self.signals.next(None) => Some(stop),
                 () = cancel => Some((cancelled(), Urgency::Halt)),
             };
         }
@@ -63,20 +62,5 @@ impl Driver<'_> {
                 Stop::new(StopReason::NoWorkers, format!("no worker is left: {cause}"))
             }
         })
-    }
-}
-
-/// Journals an edit to the program, which makes the outcomes from before it stale.
-fn look_at_program(book: &mut Book, kind: TermKind) -> Result<(), Fatal> {
-    let (Job::Program(job), Some(then)) = (&book.run.spec.job, &book.run.ledger.program) else {
-        return Ok(());
-    };
-    match program::fingerprint(job) {
-        Ok(now) if drift::program_edited(then, &now) => book.record(Event::Program(now)),
-        Err(refusal) if kind == TermKind::Audit => book.report(Problem::warning(
-            Code::InputUnavailable,
-            format!("the program was not checked: {refusal}"),
-        )),
-        Ok(_) | Err(_) => Ok(()),
     }
 }

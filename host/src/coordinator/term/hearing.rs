@@ -41,6 +41,8 @@ impl Driver<'_> {
                 let excused = self.dismissed.is_some() && ending != Ending::Succeeded;
                 dispatcher.ended(desk, attempt, if excused { Ending::Interrupted } else { ending }, result)
             }
+            FromAgent::Doubted { slot, attempts, problem } => desk.book.doubt(slot, attempts, problem),
+            FromAgent::Warning(problem) => desk.book.record(Event::Problem(problem)),
             FromAgent::Retired { slot, reason } => dispatcher.retired(desk, slot, reason),
             FromAgent::Probed { device, fault } => dispatcher.probed(desk, &device, fault),
             FromAgent::Judged(verdict) if self.judging.answered(node, verdict.attempt) => {

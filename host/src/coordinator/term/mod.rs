@@ -31,6 +31,7 @@ use crate::{
         event::{CaptureScope, Event, TermKind, Verdict},
         text,
     },
+    process::Countdown,
     rundir::{
         Launch,
         control::{self, Ask, Reply},
@@ -41,7 +42,7 @@ use crate::{
 const BACKLOG: usize = 10_000;
 /// How often requests are looked for and progress is shown.
 const ROUND: Duration = Duration::from_millis(200);
-/// How long agents get to end their processes and hash what was finished.
+/// How long agents get to hash what was finished, beyond the time that their programs may take to end.
 const FAREWELL: Duration = Duration::from_secs(10);
 
 struct Driver<'a> {
@@ -56,8 +57,8 @@ struct Driver<'a> {
     next_round: Instant,
     placed: bool,
     stop: Option<(Stop, Urgency)>,
-    /// When the agents were told to halt.
-    dismissed: Option<Instant>,
+    /// The time that the agents have left, once they have been told to halt.
+    dismissed: Option<Countdown>,
     /// The items whose files are still to be looked at once more.
     sweep: Range<u32>,
     /// The malformed validators that the user has been told of.
@@ -69,14 +70,15 @@ pub async fn drive(
     book: &mut Book,
     plan: &Plan,
     launcher: Launcher,
-    signals: Signals,
+    mut signals: Signals,
     watch: &mut dyn FnMut(&Run),
 ) -> Result<Option<Stop>, Fatal> {
     let (spec, patience) = (&book.run.spec, launcher.patience());
     let launch = Launch {
         version: VERSION.into(),
-        term: book.term(),
+        mark: book.run.dir.mark(spec, book.term()),
         job: spec.job.clone(),
+        program: plan.program.clone(),
         options: spec.options.clone(),
         checks: plan.checks.clone(),
         settings: plan.settings.clone(),
@@ -84,6 +86,7 @@ pub async fn drive(
     };
     let (launch, dispatcher) = (launch.write(&book.run.dir)?, Dispatcher::new(book, plan)?);
     let (tell, news) = mpsc::unbounded_channel();
+    signals.may_suspend = matches!(launcher, Launcher::Local(_));
     let agents = launcher.start(launch, tell);
     let mut tick = time::interval(commit::PACE);
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -114,7 +117,8 @@ pub async fn drive(
     driver.desk.nodes = Nodes::default();
     driver.news.close();
     while driver.news.try_recv().is_ok() {}
-    let _ = time::timeout(FAREWELL, agents).await;
+    let patience = if worked.is_ok() { FAREWELL } else { driver.farewell() };
+    let _ = time::timeout(patience, agents).await;
     worked?;
     driver.conclude().await
 }
@@ -163,9 +167,10 @@ impl Driver<'_> {
             if done(self) {
                 return Ok(());
             }
+            let so_far = self.stop.as_ref().map(|(_, urgency)| *urgency);
             tokio::select! {
                 biased;
-                (stop, urgency) = self.signals.next() => self.stop(stop, urgency)?,
+                (stop, urgency) = self.signals.next(so_far) => self.stop(stop, urgency)?,
                 outcomes = self.desk.committer.committed() => self.judge(outcomes?)?,
                 _ = self.tick.tick() => self.round()?,
                 Some(news) = self.news.recv() => {
@@ -216,7 +221,7 @@ impl Driver<'_> {
         }
         self.desk.captures.advance(self.desk.book, false)?;
         self.serve_requests()?;
-        if self.dismissed.is_some_and(|since| since.elapsed() > FAREWELL) {
+        if self.dismissed.as_mut().is_some_and(|left| left.step().is_none()) {
             let late: Vec<NodeId> = self.desk.nodes.iter().map(|(node, _)| node).collect();
             late.into_iter().try_for_each(|node| self.node_left(node, None))?;
         }
@@ -243,28 +248,58 @@ impl Driver<'_> {
 
     /// The first reason stands, and the greatest urgency.
     fn stop(&mut self, stop: Stop, urgency: Urgency) -> Result<(), Fatal> {
-        let running = self.desk.book.run.ledger.running.len();
-        if self.stop.is_none() && urgency == Urgency::Drain && running > 0 {
-            let (items, cancel) =
-                (text::count(running, "running item"), self.desk.book.run.dir.command("cancel"));
-            let again = if stop.reason == StopReason::TimeLimit { "" } else { "Ctrl-C again or " };
-            tracing::info!("{}: finishing {items}; {again}`{cancel}` kills them", stop.detail);
+        let is_more_urgent = self.stop.as_ref().is_none_or(|(_, so_far)| urgency > *so_far);
+        if is_more_urgent {
+            self.announce(&stop, urgency);
         }
         let (_, greatest) = self.stop.get_or_insert((stop, urgency));
         *greatest = urgency.max(*greatest);
         self.sweep = 0..0;
         self.judging.forget_older();
-        if urgency == Urgency::Halt || self.plan.kind == TermKind::Audit {
+        if urgency >= Urgency::Halt || self.plan.kind == TermKind::Audit {
             self.dismiss();
+        }
+        if urgency == Urgency::Kill && is_more_urgent {
+            self.dismissed = Some(Countdown::new(FAREWELL));
+            self.desk.nodes.post_all(|| ToAgent::Kill);
         }
         self.dispatcher.hold(&mut self.desk, true)
     }
 
+    fn announce(&self, Stop { reason, detail }: &Stop, urgency: Urgency) {
+        let run = &self.desk.book.run;
+        let items = text::count(run.ledger.running.len(), "running item");
+        let is_attended = *reason != StopReason::TimeLimit;
+        match urgency {
+            _ if run.ledger.running.is_empty() => {}
+            Urgency::Drain => {
+                let again = if is_attended { "Ctrl-C again or " } else { "" };
+                tracing::info!(
+                    "{detail}: finishing {items}; {again}`{}` stops them",
+                    run.dir.command("cancel")
+                );
+            }
+            Urgency::Halt if run.workload().is_none() => {
+                let grace = humantime::format_duration(self.plan.settings.grace());
+                let again = if is_attended { "; Ctrl-C kills at once" } else { "" };
+                tracing::info!("{detail}: sent SIGTERM to {items}, with {grace} to end{again}");
+            }
+            Urgency::Halt | Urgency::Kill => {}
+        }
+    }
+
     fn dismiss(&mut self) {
         if self.dismissed.is_none() {
-            self.dismissed = Some(Instant::now());
+            self.dismissed = Some(Countdown::new(self.farewell()));
             self.desk.nodes.post_all(|| ToAgent::Halt);
         }
+    }
+
+    /// A resident program may take one grace time to exit, and what it leaves behind two more.
+    fn farewell(&self) -> Duration {
+        let graces =
+            self.desk.book.run.spec.job.program().map_or(0, |program| if program.resident { 3 } else { 1 });
+        FAREWELL + self.plan.settings.grace() * graces
     }
 
     /// Has outcomes judged again whose inputs or outputs no longer look as they were recorded.

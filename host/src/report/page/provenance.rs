@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     ledger::{Run, Summary, TermState},
-    model::{Job, Object, Settings, Term, event::TermKind},
+    model::{Job, Object, Part, Settings, Term, event::TermKind},
     report::{closing, words},
 };
 
@@ -63,10 +63,16 @@ fn job(run: &Run) -> Vec<(&'static str, Vec<String>)> {
             vec![("Workload", vec![name, format!("SHA-256 {}", workload.component.sha256)])]
         }
         Job::Program(program) => {
-            let files = run.ledger.program.iter().flat_map(|files| &files.0);
+            let mut parts =
+                Vec::from_iter(run.ledger.program.latest().into_iter().flat_map(|parts| &parts.0));
+            parts.sort_by_key(|(_, part)| part.role);
+            let describe = |(name, part): (&String, &Part)| match part.role.is_file() {
+                true => format!("{name}, SHA-256 {}", part.sha256),
+                false => name.clone(),
+            };
             vec![
                 ("Command", vec![name, format!("in {}", program.cwd.display())]),
-                ("Program", files.map(|(name, hash)| format!("{name}, SHA-256 {hash}")).collect()),
+                ("Program", parts.into_iter().map(describe).collect()),
             ]
         }
     }
@@ -75,8 +81,9 @@ fn job(run: &Run) -> Vec<(&'static str, Vec<String>)> {
 fn settings(settings: &Settings) -> Vec<String> {
     let Ok(Value::Object(mut values)) = serde_json::to_value(settings) else { return Vec::new() };
     values.retain(|_, value| !value.is_null() && *value != false);
-    if let Some(time) = settings.item_timeout {
-        values.insert("item_timeout".into(), humantime::format_duration(time).to_string().into());
+    for (name, time) in [("item_timeout", settings.item_timeout), ("grace", settings.grace)] {
+        values
+            .extend(time.map(|time| (name.to_owned(), humantime::format_duration(time).to_string().into())));
     }
     pairs(&values)
 }

@@ -171,7 +171,16 @@ impl<W: Write> Tracer<'_, W> {
         let Ended { item, attempt, number, slot, ref result, .. } = ended;
         // Where damage has taken its start, it is shown at its end.
         let open = self.open.remove(&attempt).unwrap_or(Open {
-            started: Started { item, attempt, number, slot, log: 0, alone: false, capture: None },
+            started: Started {
+                item,
+                attempt,
+                number,
+                slot,
+                log: 0,
+                alone: false,
+                resumes: false,
+                capture: None,
+            },
             start: self.now,
             over_by: None,
             capture: None,

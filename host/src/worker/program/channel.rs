@@ -5,27 +5,29 @@
 
 use std::{
     fs::{self, File},
-    io::{self, PipeReader, Read, Write},
-    os::unix::{fs::OpenOptionsExt, process::ExitStatusExt},
-    path::Path,
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
     process::ExitStatus,
-    thread,
-    time::Instant,
+    time::Duration,
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
+    event::{PollFd, PollFlags},
     fs::{CWD, Mode, mkfifoat},
-    io::Errno,
 };
 
-use super::launcher;
-use crate::model::Record;
+use super::{
+    descendants::Started,
+    signals::{Signals, Wake},
+};
+use crate::{model::Record, process::Countdown};
 
 /// Why no line came.
 #[derive(Debug)]
 pub enum Silence {
     Ended(ExitStatus),
+    Stopped,
     Late,
     TooLong,
     Broken(io::Error),
@@ -37,50 +39,37 @@ impl From<io::Error> for Silence {
     }
 }
 
-/// Both are open for reading and writing here, so the program may open them in any order, and more than once.
-pub struct Pipes {
-    items: File,
+pub struct Channel {
+    folder: PathBuf,
+    /// Both are open for reading and writing here, so the program may open them in any order, and more than once.
+    items: Option<File>,
     replies: File,
+    received: Vec<u8>,
+    signals: &'static Signals,
 }
 
-impl Pipes {
+impl Channel {
     /// Makes `folder` anew, so that nothing of an earlier program can be heard.
-    pub fn make(folder: &Path) -> io::Result<Self> {
+    pub fn make(folder: &Path, signals: &'static Signals) -> io::Result<Self> {
         if folder.exists() {
             fs::remove_dir_all(folder)?;
         }
         fs::create_dir(folder)?;
         let make = |name| {
             mkfifoat(CWD, folder.join(name), Mode::RUSR | Mode::WUSR)?;
-            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(folder.join(name))
+            open(&folder.join(name))
         };
-        Ok(Self { items: make("items")?, replies: make("replies")? })
-    }
-}
-
-pub struct Channel {
-    pipes: Pipes,
-    /// Gives the program's wait status when it ends.
-    ending: PipeReader,
-    received: Vec<u8>,
-}
-
-impl Channel {
-    /// `program` is the id of the child at the other end.
-    pub fn new(pipes: Pipes, program: u32) -> io::Result<Self> {
-        let (ending, mut announce) = io::pipe()?;
-        thread::Builder::new()
-            .name("resident".into())
-            .spawn(move || announce.write_all(&launcher::wait_for(program)?.into_raw().to_ne_bytes()))?;
-        Ok(Self { pipes, ending, received: Vec::new() })
+        let (items, replies) = (Some(make("items")?), make("replies")?);
+        Ok(Self { folder: folder.to_owned(), items, replies, received: Vec::new(), signals })
     }
 
-    pub fn send(&mut self, mut line: &[u8]) -> Result<(), Silence> {
+    pub fn send(&mut self, mut line: &[u8], program: &mut Started) -> Result<(), Silence> {
+        let mut items = self.items.as_ref().ok_or(Silence::Stopped)?;
         while !line.is_empty() {
-            match self.pipes.items.write(line) {
+            match items.write(line) {
                 Ok(written) => line = &line[written..],
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.wait(&self.pipes.items, PollFlags::OUT, None)?;
+                    self.wait(items, PollFlags::OUT, program, &mut None)?;
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -90,10 +79,16 @@ impl Channel {
 
     /// Whether some of what was sent is still in the pipe.
     pub fn has_unread(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.pipes.items).is_ok_and(|bytes| bytes > 0)
+        self.items
+            .as_ref()
+            .is_some_and(|items| rustix::io::ioctl_fionread(items).is_ok_and(|bytes| bytes > 0))
     }
 
-    pub fn receive(&mut self, deadline: Option<Instant>) -> Result<Vec<u8>, Silence> {
+    pub fn receive(
+        &mut self,
+        program: &mut Started,
+        mut limit: Option<Countdown>,
+    ) -> Result<Vec<u8>, Silence> {
         let mut searched = 0;
         loop {
             if let Some(at) = self.received[searched..].iter().position(|&byte| byte == b'\n') {
@@ -103,29 +98,46 @@ impl Channel {
             if searched > Record::LIMIT {
                 return Err(Silence::TooLong);
             }
-            self.wait(&self.pipes.replies, PollFlags::IN, deadline)?;
+            self.wait(&self.replies, PollFlags::IN, program, &mut limit)?;
             let mut chunk = [0; 8 << 10];
-            let read = self.pipes.replies.read(&mut chunk)?;
+            let read = self.replies.read(&mut chunk)?;
             self.received.extend_from_slice(&chunk[..read]);
         }
     }
 
+    /// Gives the program the end of its items, and drops what it still replies.
+    ///
+    /// This is for calling again and again: a program that opens the pipe for each item waits there for a writer.
+    pub fn hang_up(&mut self) {
+        self.items = None;
+        drop(open(&self.folder.join("items")));
+        let _ = io::copy(&mut (&self.replies).take(1 << 20), &mut io::sink());
+    }
+
     /// Waits until `pipe` is ready. That comes first, so a program that answers and then exits has answered.
-    fn wait(&self, pipe: &File, ready: PollFlags, deadline: Option<Instant>) -> Result<(), Silence> {
+    fn wait(
+        &self,
+        pipe: &File,
+        ready: PollFlags,
+        program: &mut Started,
+        limit: &mut Option<Countdown>,
+    ) -> Result<(), Silence> {
         loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let mut events = [PollFd::new(&self.ending, PollFlags::IN), PollFd::new(pipe, ready)];
-            match poll(&mut events, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
-                Ok(0) => return Err(Silence::Late),
-                Ok(_) if !events[1].revents().is_empty() => return Ok(()),
-                Ok(_) => {
-                    let mut status = [0; 4];
-                    (&self.ending).read_exact(&mut status)?;
-                    return Err(Silence::Ended(ExitStatus::from_raw(i32::from_ne_bytes(status))));
-                }
-                Err(Errno::INTR) => {}
-                Err(error) => return Err(io::Error::from(error).into()),
+            let time = match (program.status, limit.as_mut()) {
+                (Some(_), _) => Some(Duration::ZERO),
+                (None, Some(limit)) => Some(limit.step().ok_or(Silence::Late)?),
+                (None, None) => None,
+            };
+            match (self.signals.wait(Some(PollFd::new(pipe, ready)), time)?, program.status) {
+                (Wake::Ready, _) => return Ok(()),
+                (Wake::Stop, _) => return Err(Silence::Stopped),
+                (Wake::Other, Some(status)) => return Err(Silence::Ended(status)),
+                (Wake::Other, None) => _ = program.reap(),
             }
         }
     }
+}
+
+fn open(pipe: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(pipe)
 }

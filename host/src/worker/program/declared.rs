@@ -1,18 +1,26 @@
-//! The files that a program writes at paths of its own, as `--output` declares them.
+//! The files and folders that a program must write, as `--output` declares them.
 
 use std::{
-    fs::{self, Metadata},
+    collections::HashMap,
+    fs::{self, File, Metadata},
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
+use super::log::Log;
 use crate::{
-    model::{Code, ErrorKind, ItemError, Problem},
-    wire::worker::Report,
+    model::{ErrorKind, ItemError},
+    program::Output,
+    rundir::{FileError, RunDir, files, moving},
+    wire::worker::{Report, Task},
 };
 
-/// The declared outputs of one attempt, each with the version of it that was there before.
-pub struct Declared(Result<Vec<(PathBuf, Option<Version>)>, ItemError>);
+/// The declared outputs of one attempt.
+pub struct Declared {
+    outputs: Vec<Output>,
+    /// The files that were among them before it.
+    before: HashMap<PathBuf, Version>,
+}
 
 /// The time of the last change cannot be set by a program, so this also notices a `cp -p`.
 #[derive(PartialEq, Eq)]
@@ -29,42 +37,103 @@ impl Version {
 }
 
 impl Declared {
-    /// Without `look`, whatever is there afterwards counts as new.
-    pub fn before_attempt(paths: Result<Vec<PathBuf>, String>, look: bool) -> Self {
-        let with_version = |path: PathBuf| {
-            let earlier = look.then(|| fs::symlink_metadata(&path).ok()).flatten();
-            (path, earlier.as_ref().map(Version::of))
-        };
-        let files = paths.map(|paths| paths.into_iter().map(with_version).collect());
-        Self(files.map_err(|cause| ItemError::new(ErrorKind::BadInput, cause)))
+    /// Sets aside what the item's earlier attempts left of `outputs`, and notes what else is there.
+    pub fn before_attempt(
+        outputs: Vec<Output>,
+        task: &Task,
+        dir: &RunDir,
+        log: &Log,
+    ) -> Result<Self, ItemError> {
+        let mut this = Self { outputs, before: HashMap::new() };
+        for path in this.elsewhere() {
+            if task.number > 1 {
+                set_aside(&path, task, dir, log).map_err(|error| {
+                    let message = format!("an earlier attempt's --output cannot be set aside: {error}");
+                    ItemError::new(ErrorKind::BadOutput, message)
+                })?;
+            }
+            this.before.extend(files::leaves(&path).map(|(path, file)| (path, Version::of(&file))));
+        }
+        Ok(this)
     }
 
-    /// Adds the files to the report of `program`. A missing one fails it, and an untouched one earns a warning.
+    /// Those that are not in `{out}`.
+    pub fn elsewhere(&self) -> Vec<PathBuf> {
+        self.outputs.iter().filter(|output| !output.is_in_out).map(|output| output.path.clone()).collect()
+    }
+
+    /// Adds the files to `report`, and fails unless `program` has written them all.
     ///
     /// A failed attempt names them too, so that the agent can tell whether their disk is full.
-    pub fn settle(self, program: &str, report: &mut Report) {
-        let files = self.0.unwrap_or_else(|error| {
-            report.error.get_or_insert(error);
-            Vec::new()
-        });
-        let mut untouched = Vec::new();
-        for (path, earlier) in files {
-            let shown = path.display();
-            match fs::symlink_metadata(&path) {
-                Err(error) => {
-                    let message = format!("{program} did not write its --output {shown}: {error}");
-                    report.error.get_or_insert(ItemError::new(ErrorKind::BadOutput, message));
+    pub fn settle(self, program: &str, task: &Task, report: &mut Report) -> Result<(), ItemError> {
+        let mut fault = None;
+        for Output { path, is_in_out, shown } in &self.outputs {
+            // NFS remembers that a file was absent until its folder is opened, and so hides what another node wrote.
+            drop(path.parent().map(File::open));
+            let mut written = Vec::new();
+            for (file, metadata) in files::leaves(path) {
+                if self.before.get(&file) != Some(&Version::of(&metadata)) {
+                    written.push(file);
+                } else if file == *path {
+                    fault.get_or_insert(format!(
+                        "{program} left its --output {shown} as it was before the attempt"
+                    ));
+                } else if !is_input(&file, task) {
+                    let file = file.display();
+                    fault.get_or_insert(format!(
+                        "{program} left {file}, in its --output, as it was before the attempt"
+                    ));
                 }
-                Ok(file) if earlier == Some(Version::of(&file)) => {
-                    let message = format!("{program} left its --output {shown} as it was before the attempt");
-                    untouched.push(Problem::warning(Code::OutputUntouched, message));
-                }
-                Ok(_) => {}
             }
-            report.declared.push(path);
+            if written.is_empty() {
+                fault.get_or_insert(format!("{program} did not write its --output {shown}"));
+                written.push(path.clone());
+            }
+            if !is_in_out {
+                report.declared.append(&mut written);
+            }
         }
-        if report.error.is_none() {
-            report.warnings.append(&mut untouched);
-        }
+        report.declared.sort();
+        report.declared.dedup();
+        fault.map_or(Ok(()), |message| Err(ItemError::new(ErrorKind::BadOutput, message)))
     }
+}
+
+fn is_input(file: &Path, task: &Task) -> bool {
+    let Ok(file) = file.canonicalize() else { return false };
+    task.item.inputs.iter().any(|input| input.path.canonicalize().is_ok_and(|input| file.starts_with(input)))
+}
+
+/// An input stays, and so does a file that is older than the run.
+fn set_aside(output: &Path, task: &Task, dir: &RunDir, log: &Log) -> Result<(), FileError> {
+    let since = dir.made_at().map_err(FileError::at(dir.root()))?;
+    let place = match task.history.is_redo {
+        true => RunDir::superseded(&RunDir::outputs_of(&task.item.id), task.attempt.0),
+        false => RunDir::failed_of(&task.item.id),
+    };
+    let above = output.parent().unwrap_or(output);
+    let is_ours = |(file, metadata): &(PathBuf, Metadata)| {
+        Version::of(metadata).changed >= since && !is_input(file, task)
+    };
+    let (ours, others): (Vec<_>, Vec<_>) = files::leaves(output).partition(is_ours);
+    for (file, _) in &ours {
+        let name = file.strip_prefix(above).unwrap_or(file);
+        moving::move_to(file, &moving::vacant(dir.join(&place).join(name)))?;
+    }
+    if !ours.is_empty() {
+        log.note(&format!(
+            "what an earlier attempt left of {} is now in {}",
+            output.display(),
+            place.display()
+        ));
+    }
+    // A program may skip its work, or refuse it, where the folder exists.
+    let born = fs::symlink_metadata(output).and_then(|folder| folder.created()).ok();
+    let born = born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    if others.is_empty()
+        && born.is_some_and(|time| (time.as_secs().cast_signed(), time.subsec_nanos().into()) >= since)
+    {
+        files::discard(output);
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What both ways of running a program share: how it is started, awaited and blamed.
+//! What both ways of running a program share: how it is started, stopped and blamed.
 
 use std::{
     ffi::OsString,
@@ -6,59 +6,69 @@ use std::{
     io,
     os::{fd::AsFd, unix::process::ExitStatusExt},
     process::ExitStatus,
+    time::Duration,
 };
 
 use anyhow::Context;
-use rustix::{
-    io::Errno,
-    process::{Pid, WaitOptions, wait},
-};
 
-use super::{declared::Declared, log::Log, spawn::Spawner};
+use super::{
+    descendants::{self, Started},
+    log::Log,
+    signals::Signals,
+    spawn::Spawner,
+};
 use crate::{
-    device,
-    model::{Device, ErrorKind, Item, ItemError, Program},
-    process::{describe_exit, tree},
+    model::{Code, ErrorKind, ItemError, Problem, Program, Secrets, text},
+    process::{describe_exit, table::Process},
     program::{Environment, Templates, Watch},
-    wire::worker::Setup,
+    wire::{
+        rank::Killed,
+        worker::{Report, Setup},
+    },
 };
 
 pub struct Launcher {
-    pub devices: Vec<Device>,
     pub templates: Templates,
     pub watch: Watch,
     pub log: Log,
+    pub signals: &'static Signals,
+    pub grace: Duration,
     /// The program as it was typed.
     pub name: String,
-    /// Whether it runs under `--mpi`.
-    has_ranks: bool,
     spawner: Spawner,
 }
 
 impl Launcher {
-    pub fn new(program: &Program, setup: &Setup) -> anyhow::Result<Self> {
-        let watch = Watch::new(program)?;
+    pub fn new(
+        program: &Program,
+        secrets: &Secrets,
+        setup: &Setup,
+        signals: &'static Signals,
+    ) -> anyhow::Result<Self> {
+        let watch = Watch::new(program, setup.program.clone().context("the program has no fingerprint")?)?;
         std::env::set_current_dir(&program.cwd)
             .with_context(|| format!("cannot enter {}", program.cwd.display()))?;
+        let environment = Environment::for_worker(setup.cpus.len(), setup.temporary.as_deref());
         Ok(Self {
-            // An MPI slot's devices may be on other nodes, where their agents have seen them.
-            devices: if setup.crew.is_some() {
-                setup.devices.clone()
-            } else {
-                device::bound_devices(&setup.devices)?
-            },
-            templates: Templates::new(program),
-            spawner: Spawner::new(watch.executable(), &Environment::for_worker(setup.cpus.len()))?,
+            templates: Templates::new(&secrets.reveal(program)),
+            spawner: Spawner::new(watch.executable(), &environment)?,
             watch,
-            log: Log::start().context("cannot capture the program's output")?,
+            log: Log::start(secrets.clone()).context("cannot capture the program's output")?,
+            signals,
+            grace: setup.grace,
             name: program.command.first().cloned().unwrap_or_default(),
-            has_ranks: setup.crew.is_some(),
         })
     }
 
-    /// Starts the program with its expanded `words`, and gives its id. Without a `stdout`, it prints to the log.
-    pub fn spawn(&self, words: &[OsString], added: &Environment, stdout: Option<&File>) -> io::Result<u32> {
-        self.spawner.spawn(words, added, stdout.map_or(self.log.pipe(), File::as_fd), self.log.pipe())
+    /// Starts the program with its expanded `words`. Without a `stdout`, it prints to the log.
+    pub fn spawn(
+        &self,
+        words: &[OsString],
+        added: &Environment,
+        stdout: Option<&File>,
+    ) -> io::Result<Started> {
+        let stdout = stdout.map_or(self.log.pipe(), File::as_fd);
+        self.spawner.spawn(words, added, stdout, self.log.pipe()).map(Started::new)
     }
 
     /// The error for a program that ended with `status` when it should not have, with its last words.
@@ -70,29 +80,48 @@ impl Launcher {
         )
     }
 
-    /// Notes the state of the item's `--output` files, before its attempt.
-    pub fn declare_outputs(&self, item: &Item) -> Declared {
-        // A network file system remembers that a file was absent, and would then hide what another node writes.
-        Declared::before_attempt(self.templates.outputs(item), !self.has_ranks)
-    }
-}
-
-/// Waits for the child `id`, and meanwhile reaps the orphans that this process has adopted.
-pub fn wait_for(id: u32) -> io::Result<ExitStatus> {
-    loop {
-        match wait(WaitOptions::empty()) {
-            Ok(Some((pid, status))) if Some(pid) == Pid::from_raw(id.cast_signed()) => {
-                return Ok(ExitStatus::from_raw(status.as_raw()));
-            }
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
+    /// Ends the program and all that it started, each with its grace time. True if none had to be killed.
+    pub fn terminate(&self) -> bool {
+        let killed = descendants::terminate(self.grace);
+        if !killed.is_empty() {
+            let (names, grace) = (list(killed.iter().map(Process::to_string)), self.grace_text());
+            self.log.note(&format!("killed {names}, {grace} after SIGTERM"));
         }
+        killed.is_empty()
+    }
+
+    /// Tells of the processes that the program left behind. One that was still writing fails the attempt.
+    pub fn account_for(
+        &self,
+        Killed { names, writer }: Killed,
+        report: &mut Report,
+    ) -> Result<(), ItemError> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let message = format!("killed what {} left running: {}", self.name, list(names.into_iter()));
+        self.log.note(&message);
+        report.warnings.push(Problem::warning(Code::LeftoverKilled, message));
+        writer.map_or(Ok(()), |writer| {
+            let (name, grace) = (&self.name, self.grace_text());
+            let message = format!(
+                "{writer}, {grace} after {name} had exited\n\
+                 hint: have the program wait for what it starts, or give it a longer --grace"
+            );
+            Err(ItemError::new(ErrorKind::BadOutput, message))
+        })
+    }
+
+    pub fn grace_text(&self) -> String {
+        humantime::format_duration(self.grace).to_string()
     }
 }
 
-/// Ends whatever the program has left running. Where that is nothing, it costs one system call.
-pub fn end_leftovers() {
-    if !matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
-        tree::end_strays();
-    }
+/// The error of an attempt that its worker was told to end.
+pub fn stopped() -> ItemError {
+    ItemError::new(ErrorKind::WorkerLost, "the attempt was stopped by SIGTERM")
+}
+
+fn list(names: impl Iterator<Item = String>) -> String {
+    text::clip(&Vec::from_iter(names).join(", "), 1000).into_owned()
 }

@@ -17,7 +17,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use memchr::memmem;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::model::Secrets;
 
 /// The bytes that are kept of the start and of the end of one attempt's output.
 const HEAD: usize = 1 << 20;
@@ -42,12 +45,13 @@ struct Shared {
 
 impl Log {
     /// The log is this process's stderr.
-    pub fn start() -> io::Result<Self> {
+    pub fn start(secrets: Secrets) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let appender = File::from(io::stderr().as_fd().try_clone_to_owned()?);
         // A file that is open for appending cannot be written in place, so it is opened a second time.
         let rewriter = File::options().write(true).open("/proc/self/fd/2")?;
-        let shared = Arc::new(Shared { reader, capped: Mutex::new(Capped::new(appender, rewriter)) });
+        let shared =
+            Arc::new(Shared { reader, capped: Mutex::new(Capped::new(appender, rewriter, secrets)) });
         let pumped = Arc::clone(&shared);
         thread::Builder::new().name("log".into()).spawn(move || pumped.pump())?;
         Ok(Self { writer, shared })
@@ -65,7 +69,28 @@ impl Log {
 
     /// Puts all that has been printed so far into the log.
     pub fn settle(&self) {
-        self.shared.drain().refresh();
+        let mut capped = self.shared.drain();
+        let held = std::mem::take(&mut capped.held);
+        capped.push(&held);
+        capped.refresh();
+    }
+
+    /// Adds a line of our own.
+    pub fn note(&self, text: &str) {
+        self.settle();
+        let mut capped = self.shared.lock();
+        let gap = if capped.tail.back().is_some_and(|&last| last != b'\n') { "\n" } else { "" };
+        capped.push(format!("{gap}[tallyho: {text}]\n").as_bytes());
+        capped.refresh();
+    }
+
+    /// A line since [`begin`](Self::begin) that has one of these phrases, unless a flood has followed it.
+    pub fn line_with(&self, phrases: &[&str]) -> Option<String> {
+        let mut capped = self.shared.lock();
+        let tail = &*capped.tail.make_contiguous();
+        let at = phrases.iter().find_map(|phrase| memmem::find(tail, phrase.as_bytes()))?;
+        let start = memchr::memrchr(b'\n', &tail[..at]).map_or(0, |before| before + 1);
+        Some(String::from_utf8_lossy(tail[start..].split(|&byte| byte == b'\n').next()?).into_owned())
     }
 
     /// The last lines since [`begin`](Self::begin), as the ending of an error message.
@@ -91,7 +116,7 @@ impl Shared {
         let waiting = rustix::io::ioctl_fionread(&self.reader).unwrap_or(0);
         let mut bytes = vec![0; waiting as usize];
         if (&self.reader).read_exact(&mut bytes).is_ok() {
-            capped.push(&bytes);
+            capped.push_masked(&bytes);
         }
         capped
     }
@@ -126,10 +151,13 @@ struct Capped {
     stale_since: Option<Instant>,
     /// A write has failed, so a window could cover an earlier attempt's output.
     incomplete: bool,
+    secrets: Secrets,
+    /// The end of what was printed, while it may be the start of a secret.
+    held: Vec<u8>,
 }
 
 impl Capped {
-    fn new(appender: File, rewriter: File) -> Self {
+    fn new(appender: File, rewriter: File, secrets: Secrets) -> Self {
         Self {
             appender,
             rewriter,
@@ -138,6 +166,8 @@ impl Capped {
             window: None,
             stale_since: None,
             incomplete: false,
+            secrets,
+            held: Vec::new(),
         }
     }
 
@@ -145,6 +175,16 @@ impl Capped {
         self.refresh();
         (self.total, self.window, self.incomplete) = (0, None, false);
         self.tail.clear();
+    }
+
+    fn push_masked(&mut self, bytes: &[u8]) {
+        if self.secrets.is_empty() {
+            return self.push(bytes);
+        }
+        self.held.extend_from_slice(bytes);
+        let mut masked = self.secrets.mask_bytes(&self.held);
+        self.held = masked.split_off(masked.len() - self.secrets.begun_at_end_of(&masked));
+        self.push(&masked);
     }
 
     fn push(&mut self, bytes: &[u8]) {
@@ -186,7 +226,7 @@ mod tests {
         fn the_log_has_the_start_and_the_end(chunks in prop::collection::vec(0..700_000usize, 1..9)) {
             let file = tempfile::NamedTempFile::new().unwrap();
             let appender = File::options().append(true).open(&file).unwrap();
-            let mut capped = Capped::new(appender, file.reopen().unwrap());
+            let mut capped = Capped::new(appender, file.reopen().unwrap(), Secrets::default());
             capped.push(b"earlier");
             capped.begin();
             let mut printed = Vec::new();

@@ -2,25 +2,148 @@
 
 mod channel;
 mod declared;
-mod holders;
+mod descendants;
+mod folders;
 mod launcher;
 mod log;
 mod mpi;
 mod per_item;
 mod protocol;
+mod record;
 mod resident;
+mod signals;
 mod spawn;
+mod writers;
 
+use std::{os::unix::net::UnixStream, path::PathBuf};
+
+use declared::Declared;
+use folders::{Folders, Supply};
+use launcher::Launcher;
 pub use mpi::rank::main as rank_main;
 
 use super::Runner;
-use crate::{model::Program, wire::worker::Setup};
+use crate::{
+    device,
+    model::{Device, Digest, ErrorKind, ItemError, Program, Secrets},
+    program::Attempt,
+    rundir::RunDir,
+    wire::worker::{Farewell, Report, Setup, Task},
+};
 
-pub fn start(program: &Program, setup: &Setup) -> anyhow::Result<Box<dyn Runner>> {
-    let launcher = launcher::Launcher::new(program, setup)?;
-    Ok(if program.resident {
-        Box::new(resident::Resident::start(launcher, setup)?)
+/// One way to have a program do an item.
+trait Mode {
+    fn supply(&self) -> Supply;
+
+    /// The version of the program that the next attempt will run.
+    fn version(&self, launcher: &mut Launcher) -> Digest;
+
+    /// On return, no process is known to be still writing to `attempt`'s folders or to the `declared` outputs.
+    fn execute(
+        &mut self,
+        launcher: &Launcher,
+        attempt: &Attempt,
+        declared: &Declared,
+        report: &mut Report,
+    ) -> Result<(), ItemError>;
+
+    /// See [`Runner::finish`].
+    fn finish(&mut self, _: &Launcher) -> Farewell {
+        Farewell::default()
+    }
+}
+
+struct ProgramRunner {
+    devices: Vec<Device>,
+    dir: RunDir,
+    /// `{record}`. Nothing is there between attempts.
+    record: PathBuf,
+    secrets: Secrets,
+    launcher: Launcher,
+    folders: Folders,
+    mode: Box<dyn Mode>,
+}
+
+pub fn start(program: &Program, setup: &Setup, agent: &UnixStream) -> anyhow::Result<Box<dyn Runner>> {
+    let (dir, signals) = (RunDir::at(&setup.run_dir)?, signals::Signals::catch(agent)?);
+    let secrets = dir.secrets(program)?;
+    // An MPI slot's devices may be on other nodes, where their agents have seen them.
+    let devices =
+        if setup.crew.is_some() { setup.devices.clone() } else { device::bound_devices(&setup.devices)? };
+    let mut launcher = Launcher::new(program, &secrets, setup, signals)?;
+    let mode: Box<dyn Mode> = if program.resident {
+        Box::new(resident::Resident::start(&mut launcher, setup)?)
     } else {
-        Box::new(per_item::PerItem::new(launcher, program, setup)?)
-    })
+        Box::new(per_item::PerItem::new(&launcher, program, setup)?)
+    };
+    let record = setup.scratch.join("record.json");
+    // The worker that this one replaces may have left one. If it stays, the first attempt will say so.
+    let _ = record::remove(&record);
+    let folders = Folders::new(dir.clone(), mode.supply());
+    Ok(Box::new(ProgramRunner { devices, dir, record, secrets, launcher, folders, mode }))
+}
+
+impl Runner for ProgramRunner {
+    fn devices(&self) -> Vec<Device> {
+        self.devices.clone()
+    }
+
+    fn run(&mut self, task: &Task) -> Report {
+        let mut report = Report { program: Some(self.mode.version(&mut self.launcher)), ..Report::default() };
+        self.launcher.log.begin();
+        let mut result = self.attempt(task, &mut report);
+        // A program may answer SIGTERM by saving what it has, and exiting with 0.
+        if signals::was_terminated() {
+            result = Err(launcher::stopped());
+        }
+        // A new worker starts a step before it takes an item, so a slot on which none starts is retired.
+        report.replace_worker |= result.as_ref().is_err_and(|error| error.kind == ErrorKind::WorkerLost);
+        report.error =
+            result.err().map(|error| ItemError { message: self.secrets.mask(&error.message), ..error });
+        report.record = record::finish(report.record, task, &self.dir, &self.secrets);
+        report
+    }
+
+    fn finish(&mut self) -> Farewell {
+        self.mode.finish(&self.launcher)
+    }
+}
+
+impl ProgramRunner {
+    fn attempt(&mut self, task: &Task, report: &mut Report) -> Result<(), ItemError> {
+        let places = self.folders.open(task)?;
+        let attempt = Attempt {
+            id: task.attempt,
+            item: &task.item,
+            number: task.number,
+            out: &places.out,
+            state: &places.state,
+            record: &self.record,
+        };
+        let launcher = &self.launcher;
+        let mut execute = || {
+            let outputs = launcher
+                .templates
+                .outputs(&attempt)
+                .map_err(|cause| ItemError::new(ErrorKind::BadInput, cause))?;
+            let declared = Declared::before_attempt(outputs, task, &self.dir, &launcher.log)?;
+            let executed = self.mode.execute(launcher, &attempt, &declared, report);
+            launcher.log.settle();
+            let written = declared.settle(&launcher.name, task, report);
+            executed.and_then(|()| check_room(launcher)).and(written)
+        };
+        let executed = execute();
+        let closed = self.folders.close(task, places, report);
+        executed.and(closed)
+    }
+}
+
+/// A disk or a quota can be full for a moment that only the program sees, and many a script then goes on.
+fn check_room(launcher: &Launcher) -> Result<(), ItemError> {
+    let Some(line) = launcher.log.line_with(&["No space left on device", "Disk quota exceeded"]) else {
+        return Ok(());
+    };
+    let message =
+        format!("{} succeeded, but a disk ran full and its files may be cut:\n{line}", launcher.name);
+    Err(ItemError::new(ErrorKind::BadOutput, message))
 }

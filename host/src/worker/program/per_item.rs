@@ -1,136 +1,132 @@
 //! Starts the program once for each item.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io, path::PathBuf};
 
 use super::{
+    Mode,
+    declared::Declared,
+    descendants::{self, Started},
+    folders::Supply,
     launcher::{self, Launcher},
     mpi::Crew,
+    record,
+    signals::Wake,
+    writers::Outputs,
 };
 use crate::{
-    model::{Device, ErrorKind, ItemError, Problem, Program, Record},
+    model::{Digest, ErrorKind, ItemError, Program},
     program::{Attempt, Environment},
-    wire::worker::{Report, Setup, Task},
-    worker::Runner,
+    rundir::files,
+    wire::worker::{Report, Setup},
 };
 
 pub struct PerItem {
-    launcher: Launcher,
     stdout: Option<String>,
-    /// `{record}`. Nothing is there between attempts.
-    record: PathBuf,
+    temporary: Option<PathBuf>,
     /// Under `--mpi`.
     crew: Option<Crew>,
 }
 
 impl PerItem {
-    pub fn new(launcher: Launcher, program: &Program, setup: &Setup) -> anyhow::Result<Self> {
-        let record = setup.scratch.join("record.json");
-        // The worker that this one replaces may have left one. If it stays, the first attempt will say so.
-        let _ = remove(&record);
-        let crew = program.mpi.zip(setup.crew.as_ref()).map(|(mpi, crew)| Crew::start(mpi, crew, &launcher));
-        Ok(Self { crew: crew.transpose()?, launcher, stdout: program.stdout.clone(), record })
+    pub fn new(launcher: &Launcher, program: &Program, setup: &Setup) -> anyhow::Result<Self> {
+        let crew = program.mpi.zip(setup.crew.as_ref()).map(|(mpi, crew)| Crew::start(mpi, crew, launcher));
+        Ok(Self {
+            crew: crew.transpose()?,
+            stdout: program.stdout.clone(),
+            temporary: setup.temporary.clone(),
+        })
     }
 
     /// Runs the program to its end, and that of all that it started.
-    fn execute(&mut self, task: &Task) -> Result<(), ItemError> {
-        let attempt =
-            Attempt { item: &task.item, number: task.number, out: &task.staging, record: &self.record };
-        let words = self
-            .launcher
+    fn run(
+        &mut self,
+        launcher: &Launcher,
+        attempt: &Attempt,
+        declared: &Declared,
+        report: &mut Report,
+    ) -> Result<(), ItemError> {
+        let words = launcher
             .templates
-            .command(&attempt)
+            .command(attempt)
             .map_err(|cause| ItemError::new(ErrorKind::BadInput, cause))?;
         let create = |name| {
-            File::create(task.staging.join(name)).map_err(|error| {
+            File::create(attempt.out.join(name)).map_err(|error| {
                 ItemError::new(ErrorKind::BadOutput, format!("cannot make the output {name}: {error}"))
             })
         };
         let stdout = self.stdout.as_ref().map(create).transpose()?;
         if let Some(crew) = &mut self.crew {
-            return crew.run(task.attempt, &attempt, stdout, &self.launcher);
+            return crew.run(attempt, stdout, launcher, report);
         }
-        let spawned = self.launcher.spawn(&words, &Environment::for_attempt(&attempt), stdout.as_ref());
-        let status = launcher::wait_for(spawned.map_err(|error| self.cannot_start(&error))?);
-        launcher::end_leftovers();
-        self.launcher.log.settle();
-        let status = status.map_err(|error| {
-            ItemError::new(ErrorKind::WorkerLost, format!("cannot wait for {}: {error}", self.launcher.name))
-        })?;
-        if status.success() {
-            return Ok(());
-        }
-        let mut error = self.launcher.failure(status, "");
-        if error.message.ends_with("No module named 'tallyho'") {
-            error.message.push_str("\nthat module is for resident programs: add --resident");
-        }
-        Err(error)
-    }
-
-    fn cannot_start(&self, error: &io::Error) -> ItemError {
-        let (kind, advice) = match error.kind() {
-            io::ErrorKind::ArgumentListTooLong => (
-                ErrorKind::BadInput,
-                "; an argument and TALLYHO_ITEM each hold at most 128 KiB, so keep bulky values in files",
-            ),
-            io::ErrorKind::InvalidInput => (ErrorKind::BadInput, ""),
-            _ => (ErrorKind::Exit, ""),
+        let spawned = launcher.spawn(&words, &Environment::for_attempt(attempt), stdout.as_ref());
+        let mut program = spawned.map_err(|error| cannot_start(launcher, &error))?;
+        let has_leftovers = wait(&mut program, launcher);
+        let Some(status) = program.status.filter(|_| !super::signals::was_terminated()) else {
+            launcher.terminate();
+            return Err(launcher::stopped());
         };
-        ItemError::new(kind, format!("cannot start {}: {error}{advice}", self.launcher.name))
-    }
-
-    fn attempt(&mut self, task: &Task, report: &mut Report) -> Result<(), ItemError> {
-        let executed = self.execute(task);
-        // A failed attempt keeps its record too, which may say what went wrong.
-        let recorded = take_record(&self.record).map(|(record, warning)| {
-            report.record = record;
-            report.warnings.extend(warning);
+        let killed = has_leftovers.then(|| {
+            let outputs = Outputs::of(attempt, declared.elsewhere());
+            descendants::end_leftovers(&outputs, launcher.grace, || launcher.signals.is_stopping())
         });
-        executed.and(recorded)
+        let failure = (!status.success()).then(|| {
+            launcher.log.settle();
+            let mut error = launcher.failure(status, "");
+            if error.message.ends_with("No module named 'tallyho'") {
+                error.message.push_str("\nhint: that module is for resident programs: add --resident");
+            }
+            error
+        });
+        let whole = launcher.account_for(killed.unwrap_or_default(), report);
+        failure.map_or(whole, Err)
     }
 }
 
-impl Runner for PerItem {
-    fn devices(&self) -> Vec<Device> {
-        self.launcher.devices.clone()
+/// Waits until the program has ended or is to be stopped, and tells whether any process is left.
+fn wait(program: &mut Started, launcher: &Launcher) -> bool {
+    while let Ok(Wake::Other) = launcher.signals.wait(None, None) {
+        let has_children = program.reap();
+        if program.status.is_some() {
+            return has_children;
+        }
     }
-
-    fn run(&mut self, task: &Task) -> Report {
-        let mut report = Report { program: Some(self.launcher.watch.digest()), ..Report::default() };
-        let declared = self.launcher.declare_outputs(&task.item);
-        self.launcher.log.begin();
-        report.error = self.attempt(task, &mut report).err();
-        // A new worker starts a step before it takes an item, so a slot on which none starts is retired.
-        report.replace_worker =
-            report.error.as_ref().is_some_and(|error| error.kind == ErrorKind::WorkerLost);
-        declared.settle(&self.launcher.name, &mut report);
-        report
-    }
+    true
 }
 
-/// Reads and removes the record at `path`; `{}` if there is none.
-fn take_record(path: &Path) -> Result<(Record, Option<Problem>), ItemError> {
-    let bad = |error| ItemError::new(ErrorKind::BadRecord, format!("the record cannot be read: {error}"));
-    let read = match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
-        Ok(metadata) if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),
-        _ => read_bounded(path),
+fn cannot_start(launcher: &Launcher, error: &io::Error) -> ItemError {
+    let (kind, advice) = match error.kind() {
+        io::ErrorKind::ArgumentListTooLong => (
+            ErrorKind::BadInput,
+            "; an argument and TALLYHO_ITEM each hold at most 128 KiB, so keep bulky values in files",
+        ),
+        io::ErrorKind::InvalidInput => (ErrorKind::BadInput, ""),
+        _ => (ErrorKind::Exit, ""),
     };
-    remove(path).map_err(bad)?;
-    Record::parse(&read.map_err(bad)?)
+    ItemError::new(kind, format!("cannot start {}: {error}{advice}", launcher.name))
 }
 
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    let mut bytes = Vec::new();
-    file.take(Record::LIMIT as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
+impl Mode for PerItem {
+    fn supply(&self) -> Supply {
+        Supply::Reused
+    }
 
-fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))
+    fn version(&self, launcher: &mut Launcher) -> Digest {
+        launcher.watch.digest()
+    }
+
+    fn execute(
+        &mut self,
+        launcher: &Launcher,
+        attempt: &Attempt,
+        declared: &Declared,
+        report: &mut Report,
+    ) -> Result<(), ItemError> {
+        let ran = self.run(launcher, attempt, declared, report);
+        // A failed attempt keeps its record too, which may say what went wrong.
+        let recorded = record::take(attempt.record, report);
+        if let Some(folder) = &self.temporary {
+            files::empty(folder);
+        }
+        ran.and(recorded)
+    }
 }

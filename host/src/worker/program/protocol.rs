@@ -1,44 +1,49 @@
-//! What a worker and its resident program say to each other. `docs/programs.md` specifies it.
+//! What a worker and its resident program say to each other. `docs/resident.md` specifies it.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::folders::Supply;
 use crate::{
     model::{ErrorKind, ItemError, ItemId, Object, Record, Timings, text},
-    wire::worker::{Report, Task},
+    program::Attempt,
+    wire::worker::Report,
 };
 
 const VERSION: u32 = 1;
 const TIMINGS_LIMIT: usize = 256;
 
-/// Accepts the program's first line.
-pub fn check_greeting(line: &[u8]) -> Result<(), String> {
+/// Accepts the program's first line, and tells how it wants its folders.
+pub fn check_greeting(line: &[u8]) -> Result<Supply, String> {
     #[derive(Deserialize)]
     struct Greeting {
         protocol: u32,
+        #[serde(default)]
+        makes_folders: bool,
     }
     match serde_json::from_slice(line) {
-        Ok(Greeting { protocol: VERSION }) => Ok(()),
-        Ok(Greeting { protocol }) => {
+        Ok(Greeting { protocol: VERSION, makes_folders: true }) => Ok(Supply::OnDemand),
+        Ok(Greeting { protocol: VERSION, makes_folders: false }) => Ok(Supply::Fresh),
+        Ok(Greeting { protocol, .. }) => {
             Err(format!("speaks protocol {protocol}, and this tallyho speaks {VERSION}"))
         }
         Err(_) => Err(format!("began with {}, not with {{\"protocol\": {VERSION}}}", quote(line))),
     }
 }
 
-pub fn request(task: &Task) -> serde_json::Result<Vec<u8>> {
+pub fn request(&Attempt { item, number, out, state, .. }: &Attempt) -> serde_json::Result<Vec<u8>> {
     #[derive(Serialize)]
     struct Request<'a> {
         id: &'a ItemId,
         attempt: u32,
         out: &'a Path,
+        state: &'a Path,
         item: &'a Object,
     }
-    let request =
-        Request { id: &task.item.id, attempt: task.number, out: &task.staging, item: &task.item.fields };
-    let mut line = serde_json::to_vec(&request)?;
+    let mut line =
+        serde_json::to_vec(&Request { id: &item.id, attempt: number, out, state, item: &item.fields })?;
     line.push(b'\n');
     Ok(line)
 }
@@ -62,7 +67,7 @@ struct Reply<'a> {
 pub fn read(line: &[u8], id: &ItemId) -> Result<Report, ItemError> {
     let bad = |cause| ItemError::new(ErrorKind::BadRecord, format!("the reply {} {cause}", quote(line)));
     // The whole line is read as a record is, since that is what makes NaN and Infinity legal.
-    let (whole, warning) = Record::parse(line).map_err(|error| bad(format!("cannot be used: {error}")))?;
+    let (whole, pointers) = Record::parse(line).map_err(|error| bad(format!("cannot be used: {error}")))?;
     let reply: Reply =
         serde_json::from_str(whole.as_str()).map_err(|error| bad(format!("breaks the protocol: {error}")))?;
     if reply.id != id.as_str() {
@@ -80,7 +85,9 @@ pub fn read(line: &[u8], id: &ItemId) -> Result<Report, ItemError> {
     let mut report = Report {
         error,
         timings: reply.timings_sec,
-        warnings: warning.into_iter().collect(),
+        non_finite: Vec::from_iter(
+            pointers.iter().filter_map(|pointer| Some(pointer.strip_prefix("/record")?.to_owned())),
+        ),
         replace_worker: reply.device_fault,
         ..Report::default()
     };
@@ -108,7 +115,8 @@ mod tests {
     fn a_record_keeps_its_digits_and_loses_its_nans() {
         let report = reply(r#"{"id":"a","record":{"n":1.10,"x":NaN},"timings_sec":{"fit":0.5}}"#).unwrap();
         assert_eq!(report.record.as_str(), r#"{"n":1.10,"x":null}"#);
-        assert_eq!((report.error, report.warnings.len(), report.timings["fit"]), (None, 1, 0.5));
+        assert_eq!((report.error, report.timings["fit"]), (None, 0.5));
+        assert_eq!(report.non_finite, ["/x"]);
     }
 
     #[test]

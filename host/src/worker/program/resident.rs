@@ -6,57 +6,76 @@
 use std::{
     fs::{self, File},
     io,
-    os::fd::IntoRawFd,
+    os::{fd::IntoRawFd, unix::process::ExitStatusExt},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    process::ExitStatus,
 };
 
 use anyhow::{Context, bail};
 
 use super::{
-    channel::{Channel, Pipes, Silence},
-    holders,
-    launcher::Launcher,
-    protocol,
+    Mode,
+    channel::{Channel, Silence},
+    declared::Declared,
+    descendants::{self, Started},
+    folders::Supply,
+    launcher::{self, Launcher},
+    protocol, signals,
+    writers::{self, Outputs},
 };
 use crate::{
-    model::{Device, Digest, ErrorKind, ItemError},
-    process::tree,
-    program::{self, Environment},
-    wire::worker::{Report, Setup, Task},
-    worker::Runner,
+    model::{Code, Digest, ErrorKind, ItemError, Problem},
+    process::Countdown,
+    program::{self, Attempt, Environment},
+    wire::worker::{Farewell, Report, Setup},
 };
 
 const PYTHON_HELPER: &str = include_str!("../../../bundled/sdk/python/tallyho.py");
 
 pub struct Resident {
-    launcher: Launcher,
+    program: Started,
     channel: Channel,
+    supply: Supply,
     /// As it was when it started: later edits do not reach a process that has loaded its code.
     digest: Digest,
+    phase: Phase,
+    /// Once it has done an item: a file of its own that it then kept open, perhaps to write all results to.
+    stream: Option<Option<PathBuf>>,
+    temporary: Option<PathBuf>,
+}
+
+enum Phase {
+    Serving,
+    /// It has been ended in the middle of its work, and may have had the time to close its files.
+    Aborted {
+        in_good_order: bool,
+    },
 }
 
 impl Resident {
-    pub fn start(mut launcher: Launcher, setup: &Setup) -> anyhow::Result<Self> {
+    pub fn start(launcher: &mut Launcher, setup: &Setup) -> anyhow::Result<Self> {
         let folder = setup.scratch.join("resident");
-        let pipes = Pipes::make(&folder)
+        let channel = Channel::make(&folder, launcher.signals)
             .with_context(|| format!("cannot make named pipes in {}", folder.display()))?;
         fs::write(folder.join("tallyho.py"), PYTHON_HELPER)
             .with_context(|| format!("cannot write the Python helper in {}", folder.display()))?;
-        let helper = without_colon(&folder)?;
-        let (timeout, digest) = (program::ready_timeout()?, launcher.watch.digest());
-        let id = launcher
+        let (helper, digest) = (without_colon(&folder)?, launcher.watch.digest());
+        let program = launcher
             .spawn(&launcher.templates.literal_command(), &Environment::for_resident(&folder, &helper), None)
             .with_context(|| format!("cannot start {}", launcher.name))?;
-        let mut this = Self { launcher, channel: Channel::new(pipes, id)?, digest };
-        this.await_greeting(timeout, &setup.run_dir)?;
+        let (supply, temporary) = (Supply::Fresh, setup.temporary.clone());
+        let mut this =
+            Self { program, channel, supply, digest, phase: Phase::Serving, stream: None, temporary };
+        this.supply =
+            this.await_greeting(launcher, &setup.run_dir).inspect_err(|_| _ = launcher.terminate())?;
         Ok(this)
     }
 
-    fn await_greeting(&mut self, timeout: Duration, run_dir: &Path) -> anyhow::Result<()> {
-        let greeting = self.channel.receive(Instant::now().checked_add(timeout));
-        self.launcher.log.settle();
-        let name = &self.launcher.name;
+    fn await_greeting(&mut self, launcher: &Launcher, run_dir: &Path) -> anyhow::Result<Supply> {
+        let timeout = program::ready_timeout()?;
+        let greeting = self.channel.receive(&mut self.program, Some(Countdown::new(timeout)));
+        launcher.log.settle();
+        let name = &launcher.name;
         let causes = format!(
             "  - it never calls tallyho.serve(function), or writes no greeting to $TALLYHO_CHANNEL/replies\n  \
              - a wrapper dropped TALLYHO_CHANNEL or PYTHONPATH from its environment\n  \
@@ -66,48 +85,122 @@ impl Resident {
         match greeting {
             Ok(line) => protocol::check_greeting(&line).or_else(|cause| bail!("{name} {cause}")),
             Err(Silence::Late) => bail!(
-                "{name} was not ready within {}{}\nlikely causes:\n  \
+                "{name} was not ready within {}{}\nhint: likely causes:\n  \
                  - it needs longer to load: set TALLYHO_READY_TIMEOUT=30m\n{causes}",
                 humantime::format_duration(timeout),
-                self.launcher.log.last_words(),
+                launcher.log.last_words(),
             ),
             Err(Silence::Ended(status)) => bail!(
-                "{}\nif that does not tell why, likely causes are:\n{causes}",
-                self.launcher.failure(status, " before it was ready")
+                "{}\nhint: if that does not tell why, likely causes are:\n{causes}",
+                launcher.failure(status, " before it was ready")
             ),
+            Err(Silence::Stopped) => bail!("{name} was stopped before it was ready"),
             Err(Silence::TooLong) => bail!("{name} began with a line of over 1 MiB, not with a greeting"),
             Err(Silence::Broken(error)) => Err(error).with_context(|| format!("cannot hear from {name}")),
         }
     }
 
     /// After an error here, the program cannot be given another item.
-    fn exchange(&mut self, task: &Task) -> Result<Report, ItemError> {
-        let request = protocol::request(task)
+    fn exchange(
+        &mut self,
+        launcher: &Launcher,
+        attempt: &Attempt,
+        declared: &Declared,
+    ) -> Result<Report, ItemError> {
+        let request = protocol::request(attempt)
             .map_err(|error| ItemError::new(ErrorKind::BadInput, error.to_string()))?;
-        let declared = self.launcher.declare_outputs(&task.item);
-        let answer = self.channel.send(&request).and_then(|()| self.channel.receive(None));
-        self.launcher.log.settle();
-        let mut report = protocol::read(&answer.map_err(|silence| self.explain(silence))?, &task.item.id)?;
-        declared.settle(&self.launcher.name, &mut report);
-        Ok(report)
+        let Self { channel, program, .. } = self;
+        let answer = channel.send(&request, program).and_then(|()| channel.receive(program, None));
+        let mut reply =
+            protocol::read(&answer.map_err(|silence| self.explain(silence, launcher))?, &attempt.item.id)?;
+        if let Some(writer) = await_writers(launcher, attempt, declared) {
+            let message = format!(
+                "{writer}, {} after the reply\nhint: close files and wait for children before replying",
+                launcher.grace_text()
+            );
+            reply.error.get_or_insert(ItemError::new(ErrorKind::BadOutput, message));
+            reply.replace_worker = true;
+        }
+        Ok(reply)
     }
 
-    fn explain(&self, silence: Silence) -> ItemError {
+    fn explain(&self, silence: Silence, launcher: &Launcher) -> ItemError {
+        launcher.log.settle();
         let lost = |cause| {
-            ItemError::new(ErrorKind::WorkerLost, format!("cannot hear from {}: {cause}", self.launcher.name))
+            ItemError::new(ErrorKind::WorkerLost, format!("cannot hear from {}: {cause}", launcher.name))
         };
         match silence {
             // An item that it never read is not to blame.
             Silence::Ended(status) if self.channel.has_unread() => {
-                ItemError { kind: ErrorKind::WorkerLost, ..self.launcher.failure(status, " between items") }
+                ItemError { kind: ErrorKind::WorkerLost, ..launcher.failure(status, " between items") }
             }
-            Silence::Ended(status) => self.launcher.failure(status, " before it replied"),
+            Silence::Ended(status) => launcher.failure(status, " before it replied"),
             Silence::TooLong => ItemError::new(
                 ErrorKind::BadRecord,
                 "the reply is over the limit of 1 MiB; write bulky results to an output file",
             ),
+            Silence::Stopped => launcher::stopped(),
             Silence::Late => lost("its time is up".to_owned()),
             Silence::Broken(error) => lost(error.to_string()),
+        }
+    }
+
+    fn abort(&mut self, launcher: &Launcher) {
+        self.channel.hang_up();
+        self.program.reap();
+        let has_crashed = self.program.status.is_some_and(|status| !status.success());
+        let handles_term = descendants::living().iter().any(|process| process.catches_term);
+        self.phase = Phase::Aborted { in_good_order: launcher.terminate() && handles_term && !has_crashed };
+    }
+
+    /// Ends the items, and says what is wrong unless the program then exits with 0 by itself.
+    fn dismiss(&mut self, launcher: &Launcher, report: &mut Report) -> Option<String> {
+        let mut patience = Countdown::new(launcher.grace);
+        launcher.log.begin();
+        while self.program.status.is_none() {
+            self.channel.hang_up();
+            if !patience.nap() {
+                launcher.terminate();
+                return Some(format!(
+                    "{} had to be killed, {} after its last item\n\
+                     hint: it must exit once its items end; if it needs longer, raise --grace",
+                    launcher.name,
+                    launcher.grace_text()
+                ));
+            }
+            self.program.reap();
+        }
+        let killed = descendants::end_leftovers(&Outputs::default(), launcher.grace, || false);
+        launcher.log.settle();
+        let status = self.program.status.filter(|status| !status.success());
+        let is_excused =
+            |status: &ExitStatus| signals::was_terminated() && status.signal() == Some(libc::SIGTERM);
+        let failure = status
+            .filter(|status| !is_excused(status))
+            .map(|status| launcher.failure(status, " after its last item"));
+        failure.or(launcher.account_for(killed, report).err()).map(|error| error.message)
+    }
+
+    fn open_file(&self) -> Option<PathBuf> {
+        let is_stream = |file: &PathBuf| {
+            let is_temporary = self.temporary.as_ref().is_some_and(|folder| file.starts_with(folder));
+            file.is_file() && !is_temporary && !file.starts_with("/dev") && !program::is_log(file)
+        };
+        descendants::living().iter().flat_map(writers::open_for_writing).find(is_stream)
+    }
+}
+
+/// A resident program and its helpers live on after an item, so they cannot simply be ended before hashing.
+fn await_writers(launcher: &Launcher, attempt: &Attempt, declared: &Declared) -> Option<String> {
+    let elsewhere = declared.elsewhere();
+    if elsewhere.is_empty() && !attempt.out.exists() {
+        return None;
+    }
+    let (outputs, mut patience) = (Outputs::of(attempt, elsewhere), Countdown::new(launcher.grace));
+    loop {
+        let writer = outputs.writer_among(&descendants::living())?;
+        if launcher.signals.is_stopping() || !patience.nap() {
+            return Some(writer);
         }
     }
 }
@@ -122,29 +215,47 @@ fn without_colon(folder: &Path) -> io::Result<PathBuf> {
     Ok(format!("/proc/{}/fd/{descriptor}", std::process::id()).into())
 }
 
-impl Runner for Resident {
-    fn devices(&self) -> Vec<Device> {
-        self.launcher.devices.clone()
+impl Mode for Resident {
+    fn supply(&self) -> Supply {
+        self.supply
     }
 
-    fn run(&mut self, task: &Task) -> Report {
-        self.launcher.log.begin();
-        let report =
-            self.exchange(task).unwrap_or_else(|error| Report { replace_worker: true, ..error.into() });
-        Report { program: Some(self.digest), ..report }
+    fn version(&self, _: &mut Launcher) -> Digest {
+        self.digest
     }
 
-    fn secure_outputs(&mut self, task: &Task, report: &mut Report) {
-        let staged = report.wrote_files.then_some(task.staging.as_path());
-        if let Some(hold) = holders::find(staged, &report.declared) {
-            let message =
-                format!("{hold} after the reply; close files and wait for children before replying");
-            report.error.get_or_insert(ItemError::new(ErrorKind::BadOutput, message));
-            report.replace_worker = true;
-        }
+    fn execute(
+        &mut self,
+        launcher: &Launcher,
+        attempt: &Attempt,
+        declared: &Declared,
+        report: &mut Report,
+    ) -> Result<(), ItemError> {
+        let reply = self.exchange(launcher, attempt, declared);
+        let reply = reply.unwrap_or_else(|error| Report { replace_worker: true, ..error.into() });
+        *report = Report { program: report.program, ..reply };
         if report.replace_worker {
-            tree::end_strays();
-            self.launcher.log.settle();
+            self.abort(launcher);
+        } else if self.stream.is_none() {
+            self.stream = Some(self.open_file());
         }
+        report.error.take().map_or(Ok(()), Err)
+    }
+
+    fn finish(&mut self, launcher: &Launcher) -> Farewell {
+        let mut last = Report::default();
+        let doubt = match (&self.phase, self.stream.take().flatten()) {
+            (Phase::Serving, _) => {
+                self.dismiss(launcher, &mut last).map(|fault| Problem::error(Code::ResidentFailed, fault))
+            }
+            (Phase::Aborted { in_good_order: false }, Some(file)) => {
+                let (name, file) = (&launcher.name, file.display());
+                let message =
+                    format!("{name} died later with {file} open, so what this item wrote there may be lost");
+                Some(Problem::warning(Code::ResidentFailed, message))
+            }
+            (Phase::Aborted { .. }, _) => None,
+        };
+        Farewell { doubt, warnings: last.warnings }
     }
 }

@@ -19,6 +19,8 @@ use std::{
     ptr,
 };
 
+use rustix::process::{Pid, WaitOptions, waitpid};
+
 use crate::program::Environment;
 
 pub struct Spawner {
@@ -74,7 +76,10 @@ impl Spawner {
         let id = u32::try_from(id).map_err(|_| io::Error::last_os_error())?;
         match plan.error {
             None => Ok(id),
-            Some(error) => super::launcher::wait_for(id).and(Err(io::Error::from_raw_os_error(error))),
+            Some(error) => {
+                waitpid(Pid::from_raw(id.cast_signed()), WaitOptions::empty())?;
+                Err(io::Error::from_raw_os_error(error))
+            }
         }
     }
 }
@@ -92,8 +97,8 @@ struct Plan {
 
 extern "C" fn become_program(plan: *mut c_void) -> c_int {
     // SAFETY: `plan` is the `Plan` of a suspended `spawn`, whose strings and lists are terminated. The child shares
-    // our memory, but makes only plain system calls, which change its own descriptors and signal dispositions. The
-    // only handlers that it inherits are Rust's for a fault, which it does not cause.
+    // our memory, but makes only plain system calls, which change its own descriptors and signal dispositions. Of
+    // the handlers that it inherits, Rust's are for a fault, which it does not cause, and ours is safe anywhere.
     unsafe {
         let plan = &mut *plan.cast::<Plan>();
         // Rust ignores this signal, and a program's pipelines must not.

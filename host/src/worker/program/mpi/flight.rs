@@ -16,6 +16,8 @@ pub enum Trouble {
     /// A rank went before that.
     Absent(usize),
     Busy(usize),
+    /// The worker was told to end the attempt.
+    Stopped,
     /// These did not acknowledge their spawn in time.
     Silent(Vec<usize>),
 }

@@ -14,14 +14,17 @@ use std::{fs::File, process::ExitStatus};
 use flight::Trouble;
 use step::Step;
 
-use super::launcher::Launcher;
+use super::launcher::{self, Launcher};
 use crate::{
-    model::{AttemptId, Device, ErrorKind, ItemError, Mpi, MpiSlots, text},
+    model::{Device, ErrorKind, ItemError, Mpi, MpiSlots, text},
     process::describe_exit,
     program::Attempt,
     rundir::LaunchRef,
     slurm::Contact,
-    wire::{rank::Spawn, worker::CrewSetup},
+    wire::{
+        rank::Spawn,
+        worker::{CrewSetup, Report},
+    },
 };
 
 /// Where one rank runs. The device's host is Slurm's name for the node.
@@ -56,10 +59,10 @@ impl Crew {
     /// Runs the program on every rank, and gives the error unless all exit with 0.
     pub fn run(
         &mut self,
-        id: AttemptId,
         attempt: &Attempt,
         stdout: Option<File>,
         launcher: &Launcher,
+        report: &mut Report,
     ) -> Result<(), ItemError> {
         let (roster, log) = (&self.roster, &launcher.log);
         let lost = |message: String| ItemError::new(ErrorKind::WorkerLost, message);
@@ -68,28 +71,34 @@ impl Crew {
             None => Step::start(roster, log).map_err(|error| lost(format!("{error:#}")))?,
         };
         let spawn = |place: &Place| Spawn {
-            attempt: id,
+            attempt: attempt.id,
             number: attempt.number,
             item: attempt.item.clone(),
             out: attempt.out.to_owned(),
             record: attempt.record.to_owned(),
+            state: attempt.state.to_owned(),
             gpu: place.device.uuid.clone(),
             cpus: place.cpus.clone(),
         };
         step.output.divert(stdout);
-        let flown = step.fly(id, roster.places.iter().map(spawn));
+        let flown = step.fly(attempt.id, roster.places.iter().map(spawn), launcher.signals);
+        if flown == Err(Trouble::Stopped) {
+            step.dismiss(launcher.grace);
+        }
+        let killed = std::mem::take(&mut step.killed);
         let reusable = flown.is_ok() && roster.slots == MpiSlots::Inherit && step.await_output();
         let ending = if reusable { Ok(None) } else { step.end() };
         let kept = step.output.restore();
         self.step = reusable.then_some(step);
         log.settle();
-        match (flown, ending) {
+        let result = match (flown, ending) {
             (_, Err(ranks)) => Err(lost(format!("nothing was heard of the end of {}", roster.name(&ranks)))),
             (Err(trouble), Ok(srun)) => Err(roster.blame(trouble, srun, launcher)),
             (Ok(()), Ok(_)) => kept.map_err(|error| {
                 ItemError::new(ErrorKind::BadOutput, format!("cannot write the output of --stdout: {error}"))
             }),
-        }
+        };
+        result.and(launcher.account_for(killed, report))
     }
 }
 
@@ -108,6 +117,7 @@ impl Roster {
             Trouble::Ended(rank, status) => {
                 return launcher.failure(status, &format!(" in {}", self.name(&[rank])));
             }
+            Trouble::Stopped => return launcher::stopped(),
             Trouble::Failed(rank, why) => {
                 (ErrorKind::Exit, format!("cannot start {program} in {}: {why}", self.name(&[rank])))
             }

@@ -4,9 +4,11 @@ use std::{
     env,
     io::{self, Write},
     os::unix::process::ExitStatusExt,
+    path::PathBuf,
     process::{Command, ExitStatus},
     sync::mpsc,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
@@ -14,12 +16,13 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::output;
 use crate::{
-    model::{AttemptId, Job, MpiSlots, Program},
-    process::{self, tree},
+    model::{MpiSlots, Program},
+    process::tree,
     program::{Attempt, Environment, Templates},
-    rundir::LaunchRef,
+    rundir::{LaunchRef, files},
     slurm::{self, Contact},
-    wire::rank::{Address, Enrolment, Letter, Mailbox, Note, Spawn},
+    wire::rank::{Address, Enrolment, Killed, Letter, Mailbox, Note, Spawn},
+    worker::program::{descendants, signals, writers::Outputs},
 };
 
 enum Event {
@@ -30,10 +33,12 @@ enum Event {
 
 /// Its arguments are the launch descriptor's path and hash, and its worker's step and node.
 pub fn main() -> anyhow::Result<()> {
-    process::ignore_warnings();
+    signals::start_clean();
     tree::adopt_orphans()?;
     let reference = LaunchRef::from_arguments()?;
-    let Job::Program(program) = reference.read()?.0.job else { bail!("this run has no program") };
+    let (launch, dir) = reference.read()?;
+    let program = launch.job.program().context("this run has no program")?;
+    let program = dir.secrets(program)?.reveal(program);
     env::set_current_dir(&program.cwd).with_context(|| format!("cannot enter {}", program.cwd.display()))?;
     let number = |name| env::var(name).ok()?.parse::<u32>().ok();
     let (rank, size) =
@@ -52,8 +57,11 @@ pub fn main() -> anyhow::Result<()> {
         Mailbox::open(&socket, &enrolment, move |letter| drop(post.send(Event::Letter(letter))))
             .with_context(|| format!("rank {rank} cannot reach its node's agent"))?;
     mailbox.post(&worker, Note::Joined(size as usize));
-    let served = serve(Rank::new(&program, tell), &events, &program, &worker, &mut mailbox);
+    let temporary = launch.mark.make_temporary_folder().context("cannot make a temporary folder")?;
+    let rank = Rank::new(&program, launch.settings.grace(), temporary.clone(), tell);
+    let served = serve(rank, &events, &program, &worker, &mut mailbox);
     tree::end_strays();
+    files::discard(&temporary);
     served
 }
 
@@ -68,19 +76,26 @@ fn serve(
     loop {
         let answer = match events.recv()? {
             Event::Letter(None) => bail!("this rank has lost its agent"),
-            Event::Letter(Some(Letter { note: Note::Dismiss | Note::Gone, .. })) => return Ok(()),
+            Event::Letter(Some(Letter { note: Note::Gone, .. })) => return Ok(()),
+            Event::Letter(Some(Letter { note: Note::Dismiss, .. })) => {
+                for killed in descendants::terminate(rank.grace) {
+                    eprintln!("[tallyho: killed {killed}, which had not obeyed SIGTERM]");
+                }
+                return Ok(());
+            }
             Event::Letter(Some(letter)) => rank.obey(letter.note),
             Event::Exited(status) => {
-                tree::end_strays();
+                let (Some((spawn, _)), status) = (rank.running.take(), status?) else { continue };
+                let killed = rank.clear_up(&spawn, status);
+                if !killed.names.is_empty() {
+                    mailbox.post(worker, Note::Killed(spawn.attempt, Box::new(killed)));
+                }
                 if outlives_items {
                     let mark = output::mark(worker.step);
                     io::stdout().write_all(mark.as_bytes())?;
                     io::stderr().write_all(mark.as_bytes())?;
                 }
-                rank.running
-                    .take()
-                    .map(|(attempt, _)| Ok::<_, io::Error>(Note::Ended(attempt, status?.into_raw())))
-                    .transpose()?
+                Some(Note::Ended(spawn.attempt, status.into_raw()))
             }
         };
         answer.into_iter().for_each(|note| mailbox.post(worker, note));
@@ -89,25 +104,27 @@ fn serve(
 
 struct Rank {
     templates: Templates,
-    running: Option<(AttemptId, Option<Pid>)>,
+    grace: Duration,
+    temporary: PathBuf,
+    running: Option<(Box<Spawn>, Option<Pid>)>,
     tell: mpsc::Sender<Event>,
 }
 
 impl Rank {
-    fn new(program: &Program, tell: mpsc::Sender<Event>) -> Self {
-        Self { templates: Templates::new(program), running: None, tell }
+    fn new(program: &Program, grace: Duration, temporary: PathBuf, tell: mpsc::Sender<Event>) -> Self {
+        Self { templates: Templates::new(program), grace, temporary, running: None, tell }
     }
 
     fn obey(&mut self, note: Note) -> Option<Note> {
-        match (note, self.running) {
+        match (note, &self.running) {
             (Note::Spawn(spawn), Some(_)) => Some(Note::Busy(spawn.attempt)),
             (Note::Spawn(spawn), None) => Some(match self.spawn(&spawn) {
                 Ok(()) => Note::Spawned(spawn.attempt),
                 Err(error) => Note::Failed(spawn.attempt, error.to_string()),
             }),
-            (Note::Cancel(attempt), Some((running, program))) if attempt == running => {
+            (Note::Cancel(attempt), Some((running, program))) if attempt == running.attempt => {
                 // It fails if the program has just ended.
-                let _ = kill_process(program?, Signal::KILL);
+                let _ = kill_process((*program)?, Signal::KILL);
                 None
             }
             _ => None,
@@ -115,24 +132,41 @@ impl Rank {
     }
 
     fn spawn(&mut self, spawn: &Spawn) -> io::Result<()> {
-        let attempt =
-            Attempt { item: &spawn.item, number: spawn.number, out: &spawn.out, record: &spawn.record };
+        let attempt = attempt(spawn);
         let words = self.templates.command(&attempt).map_err(io::Error::other)?;
         let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         crate::worker::bind_to_cpus(&spawn.cpus);
         let mut command = Command::new(name);
-        command.args(arguments).envs(Environment::for_rank(spawn.cpus.len(), spawn.gpu.as_ref()).variables());
+        command.args(arguments);
+        command
+            .envs(Environment::for_rank(spawn.cpus.len(), &self.temporary, spawn.gpu.as_ref()).variables());
         let mut child = command.envs(Environment::for_attempt(&attempt).variables()).spawn()?;
-        self.running = Some((spawn.attempt, Pid::from_raw(child.id().cast_signed())));
+        self.running = Some((Box::new(spawn.clone()), Pid::from_raw(child.id().cast_signed())));
         let tell = self.tell.clone();
         thread::Builder::new().spawn(move || tell.send(Event::Exited(child.wait()))).map(drop)
     }
+
+    /// Ends what the program left behind. After a failure nothing is waited for, as the other ranks have to be told.
+    fn clear_up(&self, spawn: &Spawn, status: ExitStatus) -> Killed {
+        let attempt = attempt(spawn);
+        let declared =
+            self.templates.outputs(&attempt).unwrap_or_default().into_iter().map(|output| output.path);
+        let grace = if status.success() || signals::was_terminated() { self.grace } else { Duration::ZERO };
+        let killed =
+            descendants::end_leftovers(&Outputs::of(&attempt, declared), grace, signals::was_terminated);
+        files::empty(&self.temporary);
+        killed
+    }
+}
+
+fn attempt(Spawn { attempt, item, number, out, state, record, .. }: &Spawn) -> Attempt<'_> {
+    Attempt { id: *attempt, item, number: *number, out, state, record }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Term;
+    use crate::model::{AttemptId, Term};
 
     fn spawn(serial: u32) -> Note {
         let item = serde_json::from_value(serde_json::json!({"id": "a", "weight": 1.0, "item": {}}));
@@ -142,6 +176,7 @@ mod tests {
             item: item.unwrap(),
             out: "out".into(),
             record: "record".into(),
+            state: "state".into(),
             gpu: None,
             cpus: vec![0],
         }))
@@ -151,18 +186,19 @@ mod tests {
     fn a_busy_rank_refuses_a_launch_and_only_its_own_attempt_can_be_cancelled() {
         let (tell, events) = mpsc::channel();
         let program = Program { command: vec!["sleep".into(), "600".into()], ..Program::default() };
-        let (mut rank, cancel) =
-            (Rank::new(&program, tell), |serial| Note::Cancel(AttemptId(Term(1), serial)));
+        let (mut rank, cancel) = (Rank::new(&program, Duration::ZERO, "tmp".into(), tell), |serial| {
+            Note::Cancel(AttemptId(Term(1), serial))
+        });
 
         assert!(rank.obey(cancel(1)).is_none(), "a cancel while idle");
         assert!(matches!(rank.obey(spawn(1)), Some(Note::Spawned(AttemptId(_, 1)))));
         assert!(matches!(rank.obey(spawn(2)), Some(Note::Busy(AttemptId(_, 2)))));
         rank.obey(cancel(2));
-        assert!(events.recv_timeout(std::time::Duration::from_millis(100)).is_err());
+        assert!(events.recv_timeout(Duration::from_millis(100)).is_err());
 
         rank.obey(cancel(1));
         assert!(
-            matches!(events.recv(), Ok(Event::Exited(Ok(status))) if status.signal() == Some(libc::SIGKILL))
+            matches!(events.recv_timeout(Duration::from_mins(2)), Ok(Event::Exited(Ok(status))) if status.signal() == Some(libc::SIGKILL))
         );
     }
 }

@@ -17,13 +17,16 @@ use super::{
 };
 use crate::{
     model::{AttemptId, MpiSlots},
+    process::tree,
     slurm::{self, Share},
-    wire::rank::{Address, Enrolment, Letter, Mailbox, Note, Spawn},
-    worker::program::{launcher, log::Log},
+    wire::rank::{Address, Enrolment, Killed, Letter, Mailbox, Note, Spawn},
+    worker::program::{log::Log, signals::Signals},
 };
 
 /// How long ranks get to exit by themselves, and `srun` after them.
 const FAREWELL: Duration = Duration::from_secs(3);
+/// How often a running attempt looks for a request to stop.
+const GLANCE: Duration = Duration::from_millis(100);
 /// Open MPI 4 cannot initialise twice in one PMIx slot with the default, a store in shared memory.
 const STORE: (&str, &str) = ("PMIX_MCA_gds", "hash");
 
@@ -37,6 +40,8 @@ pub enum Event {
 
 pub struct Step {
     pub output: Output,
+    /// What the ranks have ended of all that their programs left behind.
+    pub killed: Killed,
     srun: Child,
     mailbox: Mailbox,
     events: mpsc::Receiver<Event>,
@@ -106,6 +111,7 @@ impl Step {
         let (srun, present) = (command.spawn().context("cannot start srun")?, (0..ranks.len()).collect());
         Ok(Self {
             output,
+            killed: Killed::default(),
             srun,
             mailbox,
             events,
@@ -160,28 +166,50 @@ impl Step {
         self.ranks.iter().for_each(|rank| self.mailbox.post(rank, note.clone()));
     }
 
-    /// Runs an attempt on every rank, and cancels it on all at the first trouble.
-    pub fn fly(&mut self, attempt: AttemptId, spawns: impl Iterator<Item = Spawn>) -> Result<(), Trouble> {
+    /// Runs an attempt on every rank, and cancels it on all at the first trouble that is not a stop.
+    pub fn fly(
+        &mut self,
+        attempt: AttemptId,
+        spawns: impl Iterator<Item = Spawn>,
+        signals: &Signals,
+    ) -> Result<(), Trouble> {
         self.marks = 0;
         for (rank, spawn) in self.ranks.iter().zip(spawns) {
             self.mailbox.post(rank, Note::Spawn(Box::new(spawn)));
         }
-        self.follow(Flight::new(attempt, self.ranks.len()))
-            .inspect_err(|_| self.tell_all(&Note::Cancel(attempt)))
+        let flown = self.follow(attempt, signals);
+        if flown.is_err() && signals.is_stopping() {
+            return Err(Trouble::Stopped);
+        }
+        flown.inspect_err(|_| self.tell_all(&Note::Cancel(attempt)))
     }
 
-    fn follow(&mut self, mut flight: Flight) -> Result<(), Trouble> {
-        let mut deadline = Some(Instant::now() + self.silence);
+    fn follow(&mut self, attempt: AttemptId, signals: &Signals) -> Result<(), Trouble> {
+        let (mut flight, began) = (Flight::new(attempt, self.ranks.len()), Instant::now());
         while !flight.has_succeeded() {
-            deadline.take_if(|_| flight.unacknowledged().is_empty());
-            match self.next(deadline) {
+            match self.next(Some(Instant::now() + GLANCE)) {
+                _ if signals.is_stopping() => return Err(Trouble::Stopped),
+                Some(Some((rank, Note::Killed(of, killed)))) if of == attempt => {
+                    self.killed
+                        .names
+                        .extend(killed.names.iter().map(|name| format!("{name} in rank {rank}")));
+                    self.killed.writer = self.killed.writer.take().or(killed.writer);
+                }
                 Some(Some((rank, note))) => flight.hear(rank, note)?,
                 Some(None) if self.open_streams == 0 => return Err(Trouble::TakenDown),
-                Some(None) => {}
-                None => return Err(Trouble::Silent(flight.unacknowledged())),
+                None if began.elapsed() > self.silence && !flight.unacknowledged().is_empty() => {
+                    return Err(Trouble::Silent(flight.unacknowledged()));
+                }
+                Some(None) | None => {}
             }
         }
         Ok(())
+    }
+
+    /// Has the ranks stop their programs, and waits for as long as they may take.
+    pub fn dismiss(&mut self, grace: Duration) {
+        self.tell_all(&Note::Dismiss);
+        self.wait(grace, |step| step.present.is_empty());
     }
 
     /// Waits for the last of an attempt's output, and tells whether the step can take another.
@@ -207,7 +235,7 @@ impl Step {
             }
         }
         let status = self.srun.wait().ok().filter(|_| in_order);
-        launcher::end_leftovers();
+        tree::end_strays();
         if self.present.is_empty() { Ok(status) } else { Err(self.present.iter().copied().collect()) }
     }
 }
