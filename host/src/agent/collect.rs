@@ -37,9 +37,21 @@ pub fn artifacts(staging: Option<&Path>, place: &Path, declared: &[PathBuf]) -> 
             .map_err(|error| failure(staging, place, error))?;
     }
     for path in declared {
-        artifacts.push(hash(path, path).map_err(|error| failure(path, path, error))?);
+        let artifact = match folder_linked_within(path, declared) {
+            Some(folder) => link(path, path, &folder),
+            None => hash(path, path),
+        };
+        artifacts.push(artifact.map_err(|error| failure(path, path, error))?);
     }
     Ok(artifacts)
+}
+
+/// If `path` is a link to what is `declared` too: the lowest folder that holds the way there.
+fn folder_linked_within(path: &Path, declared: &[PathBuf]) -> Option<PathBuf> {
+    let folders = path.ancestors().skip(1).filter(|_| path.is_symlink());
+    let (folder, target) =
+        folders.into_iter().find_map(|it| Some((it, files::follow_within(it, path).ok()?)))?;
+    declared.iter().any(|file| file != path && file.starts_with(&target)).then(|| folder.to_owned())
 }
 
 fn walk(staging: &Path, place: &Path, artifacts: &mut Vec<Artifact>) -> Result<(), Error> {

@@ -19,6 +19,8 @@ pub struct Finish {
     /// Where the attempt's files are, if it wrote any.
     pub staging: Option<Staging>,
     pub declared: Vec<PathBuf>,
+    /// Those beside which a probe may be written. One in an input folder could change its time.
+    pub probed: Vec<PathBuf>,
 }
 
 impl Finish {
@@ -44,7 +46,7 @@ impl Finish {
         }
         let artifacts = collect::artifacts(staged.as_deref(), &place, &self.declared)?;
         if is_program {
-            room.confirm(&self.declared).map_err(collect::Error::Refused)?;
+            room.confirm(&self.probed).map_err(collect::Error::Refused)?;
             let staged = staged.clone().unwrap_or_default();
             result.warnings.extend(mentions::check(&artifacts, &staged, &place, self.attempt, secrets));
         }
@@ -59,7 +61,7 @@ impl Finish {
 
     /// Nothing is charged to an item before the disk has been probed.
     pub fn fail(self, result: Box<Attempted>) {
-        if let Err(error) = self.node.room.probe(&self.declared) {
+        if let Err(error) = self.node.room.probe(&self.probed) {
             return self.interrupt(error, result);
         }
         let kind = result.error.as_ref().map(|error| error.kind);

@@ -8,7 +8,7 @@ use crate::{
     device::SlotPlan,
     model::{
         AttemptId, Case, Device, Item, Problem, SlotId, Stop,
-        event::{Attempted, Slot, Verdict},
+        event::{Attempted, Slot, Stream, Verdict},
     },
     schedule::Ending,
     wire::{rank::Letter, worker::History},
@@ -71,6 +71,13 @@ pub enum FromAgent {
         slot: SlotId,
         attempts: Option<(AttemptId, AttemptId)>,
         problem: Problem,
+    },
+    Stream(Stream),
+    /// The program that had a stream open during these attempts has ended.
+    StreamEnded {
+        since: AttemptId,
+        last: AttemptId,
+        is_orderly: bool,
     },
     /// About the run as a whole.
     Warning(Problem),

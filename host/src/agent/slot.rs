@@ -22,7 +22,7 @@ use crate::{
     device::{self, SlotPlan},
     model::{
         AttemptId, ErrorKind, ItemError, LogRange,
-        event::{Attempted, Slot, Staging},
+        event::{Attempted, Slot, Staging, Stream},
     },
     process::Countdown,
     rundir::{FileError, files},
@@ -52,6 +52,7 @@ struct Supervisor {
     hashing: JoinSet<()>,
     /// The first and the latest attempt of the present worker.
     attempts: Option<(AttemptId, AttemptId)>,
+    has_stream: bool,
 }
 
 pub async fn run(
@@ -78,6 +79,7 @@ pub async fn run(
         offered: false,
         hashing,
         attempts: None,
+        has_stream: false,
     };
     let mut variables = device::worker_environment(&plan);
     variables.extend(ports.into_iter().map(|(name, port)| (name.to_owned(), port)));
@@ -198,6 +200,15 @@ impl Supervisor {
         let wall_sec = began.elapsed().as_micros() as f64 / 1e6;
         let Account { report, worker, by_signal } = self.account(answer, worker, attempt).await;
 
+        if let Some((file, (since, _))) = report.stream.clone().zip(self.attempts) {
+            self.has_stream = true;
+            (self.node.send)(FromAgent::Stream(Stream {
+                slot: self.slot.slot,
+                since,
+                file: file.display().to_string(),
+            }));
+        }
+
         let from = std::mem::replace(&mut self.logged, self.log.length());
         let Report { error, record, non_finite, timings, spans, warnings, program, stamps, .. } = report;
         let (log, state) = (Some(LogRange(from, self.logged)), report.wrote_state.then(|| task.state()));
@@ -208,13 +219,17 @@ impl Supervisor {
             self.staging = Some(staging);
         }
         let (node, staging) = (Arc::clone(&self.node), report.wrote_files.then_some(staging));
-        let finish = Finish { node, attempt, id: task.item.id, staging, declared: report.declared };
+        let mut probed = report.declared.clone();
+        probed.retain(|file| {
+            !task.item.inputs.iter().any(|input| file.parent().is_some_and(|it| it.starts_with(&input.path)))
+        });
+        let finish = Finish { node, attempt, id: task.item.id, staging, declared: report.declared, probed };
         if result.error.is_none() && staging.is_none() && finish.declared.is_empty() {
             finish.report(Ending::Succeeded, result);
         } else if result.error.is_none() {
             self.await_hashing(HASHING_BACKLOG - 1).await;
             self.hashing.spawn_blocking(move || finish.succeed(result));
-        } else if task.item.fault.is_some() {
+        } else if task.item.fault.is_some() || report.changed_input {
             finish.report(Ending::Unrunnable, result);
         } else if self.is_closed_within(if by_signal { SIGNAL_LAG } else { Duration::ZERO }).await {
             finish.report(Ending::Interrupted, result);
@@ -230,7 +245,7 @@ impl Supervisor {
             }
             Some(survivor) => Some(survivor),
             None => {
-                self.attempts = None;
+                self.pass_on(Farewell::default()).await;
                 None
             }
         }
@@ -278,12 +293,16 @@ impl Supervisor {
     }
 
     /// Tells the coordinator how a worker ended, after the outcomes that this is about.
-    async fn pass_on(&mut self, Farewell { doubt, warnings }: Farewell) {
-        let attempts = self.attempts.take();
+    async fn pass_on(&mut self, Farewell { doubt, is_orderly, warnings }: Farewell) {
+        let (attempts, had_stream) = (self.attempts.take(), std::mem::take(&mut self.has_stream));
         warnings.into_iter().for_each(|warning| (self.node.send)(FromAgent::Warning(warning)));
         if let Some(problem) = doubt {
             self.await_hashing(0).await;
             (self.node.send)(FromAgent::Doubted { slot: self.slot.slot, attempts, problem });
+        }
+        if let Some((since, last)) = attempts.filter(|_| had_stream) {
+            self.await_hashing(0).await;
+            (self.node.send)(FromAgent::StreamEnded { since, last, is_orderly });
         }
     }
 

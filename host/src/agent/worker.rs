@@ -154,7 +154,7 @@ impl Worker {
             if within(node, 3, self.next_report()).await.is_none() {
                 let message = "the resident program was killed before it had exited";
                 let doubt = Some(Problem::error(Code::ResidentFailed, message));
-                self.farewell = Some(Farewell { doubt, warnings: Vec::new() });
+                self.farewell = Some(Farewell { doubt, is_orderly: true, warnings: Vec::new() });
             }
         }
         self.kill().await

@@ -5,7 +5,7 @@ use crate::{
     journal::{Claim, ClaimError, Syncer, Writer},
     ledger::{Run, Summary, summary::Witness},
     model::{
-        AttemptId, ItemError, Problem, Refusal, SlotId, Term, VERSION,
+        AttemptId, Code, ItemError, Problem, Refusal, SlotId, Term, VERSION,
         event::{Attempted, Ended, Event, Fate, Identity, TermStart},
     },
 };
@@ -101,6 +101,26 @@ impl Book {
         doubted.chunks(ITEMS_A_LINE).try_for_each(|attempts| {
             self.record(Event::Flagged { attempts: attempts.to_vec(), problem: problem.clone() })
         })
+    }
+
+    /// Unless its end `is_orderly`, the stream's attempts up to `last` may have lost their results.
+    pub fn end_stream(&mut self, since: AttemptId, last: AttemptId, is_orderly: bool) -> Result<(), Fatal> {
+        self.flush()?;
+        if let Some(stream) = self.run.ledger.streams.get(&since).filter(|_| !is_orderly) {
+            let message = format!(
+                "the program died later with {} open, so what this item wrote there may be lost",
+                stream.file
+            );
+            self.doubt(stream.slot, Some((since, last)), Problem::error(Code::ResidentFailed, message))?;
+        }
+        self.record(Event::StreamEnded { since })
+    }
+
+    /// For when no worker is left, and nobody has seen these streams end.
+    pub fn end_all_streams(&mut self) -> Result<(), Fatal> {
+        self.flush()?;
+        let open = Vec::from_iter(self.run.ledger.streams.keys().copied());
+        open.into_iter().try_for_each(|since| self.end_stream(since, AttemptId(since.0, u32::MAX), false))
     }
 
     /// Records the end of a running attempt.

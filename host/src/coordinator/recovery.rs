@@ -21,6 +21,7 @@ pub fn prepare(book: &mut Book, plan: &Plan) -> Result<(), Fatal> {
         agent::clear_earlier_terms(book.run.dir.mark(&book.run.spec, book.term()));
     }
     end_orphans(book, plan.kind)?;
+    book.end_all_streams()?;
     complete_renames(book)?;
     if let Some(program) = plan.program.clone() {
         version::record(book, program.fingerprint, program.written)?;

@@ -35,6 +35,9 @@ pub fn keep(
         return Ok(());
     };
     let place = RunDir::failed_of(id);
+    if dir.has_secrets() {
+        files::make_private(&dir.staging(staging));
+    }
     dir.publish(staging, &place, term)?;
     if let Some(error) = &mut result.error {
         let message = RunDir::redirect(&error.message, attempt, &place);

@@ -186,6 +186,11 @@ impl ProgramTarget {
     fn claim_outputs(&mut self, draft: &Draft) -> Result<(), Fault> {
         let outputs = self.templates.outputs(&Attempt::planned(&draft.item)).map_err(Fault::whole)?;
         for output in outputs.iter().filter(|output| !output.is_in_out) {
+            if self.templates.cwd().starts_with(&output.path) {
+                let cause =
+                    format!("its --output is {}, which holds all of the working folder", output.shown);
+                return Err(Fault::whole(cause).hint("is a cell empty? Give each item a path of its own"));
+            }
             if let Some(line) = self.outputs.claim(&output.path, draft.line) {
                 let cause = format!(
                     "its --output {} is that of {} {line} too, or shares files with it",

@@ -34,6 +34,8 @@ impl Ledger {
             Event::Ended(ended) => self.end(&ended, place),
             Event::Verdict(verdict) => self.judge(&verdict, place),
             Event::Flagged { attempts, problem } => self.flag(&attempts, &Arc::new(problem)),
+            Event::Stream(stream) => drop(self.streams.insert(stream.since, stream)),
+            Event::StreamEnded { since } => drop(self.streams.remove(&since)),
             Event::Reopened { items, .. } => items.into_iter().for_each(|index| self.reopen(index)),
             Event::Program(now) => self.program.push(now),
             Event::Written(names) => self.program.written.extend(names),

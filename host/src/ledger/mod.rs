@@ -21,7 +21,7 @@ pub use summary::Summary;
 use crate::{
     model::{
         AttemptId, Checks, Digest, ItemIndex, Problem, Settings, SlotId, Stop, Term, Versions,
-        event::{Damage, Finalized, Slot, Started, TermKind, TermStart},
+        event::{Damage, Finalized, Slot, Started, Stream, TermKind, TermStart},
     },
     rundir::Spec,
 };
@@ -43,6 +43,8 @@ pub struct Ledger {
     /// The attempts that have not ended, each with the time of its start.
     pub running: BTreeMap<AttemptId, (Started, i64)>,
     pub checkpoints: BTreeMap<ItemIndex, Checkpoint>,
+    /// Those that have not ended, by their first attempts.
+    pub streams: BTreeMap<AttemptId, Stream>,
     /// What came to light about current outcomes after they were accepted.
     flags: BTreeMap<ItemIndex, Vec<Arc<Problem>>>,
     /// About the run as a whole, by the term that found them.
@@ -114,6 +116,7 @@ impl Ledger {
             verdicts_since: Term::FIRST,
             slots: BTreeMap::new(),
             running: BTreeMap::new(),
+            streams: BTreeMap::new(),
             checkpoints: BTreeMap::new(),
             flags: BTreeMap::new(),
             problems: Vec::new(),

@@ -115,11 +115,16 @@ fn header_by_names(rows: &[Row], wanted: &[String]) -> Option<usize> {
     let is_free = |(at, found): &(usize, Vec<String>)| {
         let (row, above) = (&rows[*at], &rows[..*at]);
         let rivals = Vec::from_iter(above.iter().filter(|other| could_head(other, row)));
-        // What lacks every name that is needed is a title, if it is alone or stands apart.
+        // What lacks every name that is needed is a title, if it stands apart or does not look like names.
         let are_titles = found.iter().any(is_needed)
             && rivals.iter().all(|rival| found_in(rival, wanted).is_empty())
-            && (rivals.len() == 1 || above.last().is_some_and(Row::is_blank));
-        !found.is_empty() && found != &["weight"] && (rivals.is_empty() || are_titles)
+            && (above.last().is_some_and(Row::is_blank)
+                || rivals.iter().all(|rival| looks_like_title(rival)));
+        let is_dated = |rival: &&Row| {
+            rival.filled().any(|cell| cell.parse::<jiff::civil::Date>().is_ok() && cell.contains('-'))
+        };
+        let are_dated = rivals.iter().all(is_dated) && !row.filled().any(looks_like_data);
+        !found.is_empty() && found != &["weight"] && (rivals.is_empty() || are_titles || are_dated)
     };
     let candidates = rows.iter().map(|row| found_in(row, wanted)).enumerate().filter(is_free);
     candidates.min_by_key(|(_, found)| Reverse(found.len())).map(|(at, _)| at)
@@ -127,18 +132,19 @@ fn header_by_names(rows: &[Row], wanted: &[String]) -> Option<usize> {
 
 /// Whether `upper` could be the header of a table in which `lower` is a row.
 fn could_head(upper: &Row, lower: &Row) -> bool {
-    let is_dated = |row: &Row| {
-        row.filled().any(|cell| {
-            cell.parse::<f64>().is_err() && cell.chars().all(|c| c.is_ascii_digit() || "-/.: T".contains(c))
-        })
-    };
-    let is_whole = upper.cells[..upper.width()].iter().skip(1).all(|cell| !cell.is_empty());
     !upper.is_blank()
         && !upper.is_comment()
-        && is_whole
-        && upper.width() >= lower.width()
-        && upper.width() <= lower.cells.len()
-        && !is_dated(upper)
+        && (upper.width() == 1 || upper.filled().count() > 1)
+        && (lower.width()..=lower.cells.len()).contains(&upper.width())
+}
+
+/// It holds a date or a sentence, or has gaps, as a row that groups columns does.
+fn looks_like_title(row: &Row) -> bool {
+    let is_date = |cell: &str| {
+        cell.parse::<f64>().is_err() && cell.chars().all(|c| c.is_ascii_digit() || "-/.: T".contains(c))
+    };
+    let has_gaps = row.cells[..row.width()].iter().skip(1).any(String::is_empty);
+    has_gaps || row.width() == 1 || row.filled().any(|cell| is_date(cell) || cell.contains([' ', ':']))
 }
 
 /// The first row, unless that is a title, a comment, or part of a block that is narrower than the table.

@@ -157,6 +157,10 @@ fn values_are_not_taken_for_syntax() {
             &["full_name=a|lang=en", "full_name=b|lang=id", "full_name=c|lang=fr"],
         ),
         ("m.csv", "Country,2020\nen,1\n\nid,2\n", &["country=en|2020=1", "country=id|2020=2"]),
+        ("m.csv", "lang,2024-01\nid,x\nfr,y\n", &["lang=id|2024-01=x", "lang=fr|2024-01=y"]),
+        ("m.csv", "lang,2024-01-02\nid,7\n", &["lang=id|2024-01-02=7"]),
+        ("m.csv", "lang,,text\nid,,halo\nfr,,salut\n", &["lang=id|text=halo", "lang=fr|text=salut"]),
+        ("m.csv", "column,type\nscan,str\n", &["column=scan|type=str"]),
         ("m.csv", "scan,kind\na,b\nid,scan\n", &["scan=a|kind=b", "scan=id|kind=scan"]),
         ("m.csv", "a,b,c\n1,2,\nid,weight,x\n", &["a=1|b=2|c=", "a=id|b=weight|c=x"]),
         (

@@ -38,6 +38,11 @@ pub enum Event {
         attempts: Vec<(ItemIndex, AttemptId)>,
         problem: Problem,
     },
+    Stream(Stream),
+    /// The stream that began with this attempt has been closed, or else its attempts have been flagged.
+    StreamEnded {
+        since: AttemptId,
+    },
     /// These items are pending again, and their outcomes, verdicts and the results are history.
     Reopened {
         items: Vec<ItemIndex>,
@@ -267,4 +272,13 @@ pub enum CaptureScope {
     First(u32),
     /// The attempts that start within this time.
     For(Duration),
+}
+
+/// A resident program keeps a file open, and what it writes there is safe only once it has exited in good order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    pub slot: SlotId,
+    /// The program's first attempt.
+    pub since: AttemptId,
+    pub file: String,
 }

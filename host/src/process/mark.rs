@@ -36,6 +36,11 @@ impl TermMark {
         Ok(folder.keep())
     }
 
+    pub fn is_temporary_folder(name: &str) -> bool {
+        let mark = env::var(Self::VARIABLE).unwrap_or_default();
+        name.strip_prefix(Self::FOLDER).is_some_and(|rest| !mark.is_empty() && rest.starts_with(&mark))
+    }
+
     /// This user's temporary folders of earlier terms.
     pub fn earlier_folders(self) -> impl Iterator<Item = PathBuf> {
         let entries = fs::read_dir(temporary_root()).into_iter().flatten().flatten();

@@ -12,6 +12,8 @@ use crate::model::text;
 
 /// In the kernel's flags of a process: it was forked, and has not called `exec` since.
 const FORKED_ONLY: u64 = 0x40;
+/// Likewise: it is on its way out.
+const EXITING: u64 = 0x4 | 0x400;
 
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -25,6 +27,8 @@ pub struct Process {
     /// It is a copy of what started it, such as a subshell.
     pub is_fork: bool,
     pub catches_term: bool,
+    /// It has been killed, or has begun to exit.
+    pub is_dying: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,12 +65,24 @@ impl Process {
             state,
             is_fork: field(9)? & FORKED_ONLY != 0,
             catches_term: field(34)? & 1 << (libc::SIGTERM - 1) != 0,
+            is_dying: field(9)? & EXITING != 0 || field(31)? & 1 << (libc::SIGKILL - 1) != 0,
         })
     }
 
     /// Its entry `name` in `/proc`.
     pub fn file(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.id).into()
+    }
+
+    /// Whether any of its threads is.
+    pub fn is_busy(&self) -> bool {
+        let threads = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
+        let mut states = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+        states.any(|text| Self::parse(self.id, &text).is_some_and(|thread| thread.state == State::Busy))
+    }
+
+    pub fn reads_pipe(&self) -> bool {
+        fs::read_link(self.file("fd/0")).is_ok_and(|input| input.to_string_lossy().starts_with("pipe:"))
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -114,7 +114,8 @@ impl Templates {
     fn not_inert(&self, name: &str, value: &str, runner: &str) -> Refusal {
         let hint = match runner {
             _ if self.is_shell => format!(
-                "there it is arithmetic or an interpreter's code; pass it as an argument, as in: awk -v x={{{name}}} '… x …'"
+                "it is in arithmetic, a ${{…}}, a quoted here-document or an interpreter's code; \
+                 give it as a word of its own, as in: x={{{name}}}; awk -v x=\"$x\" '… x …'"
             ),
             _ if interpreter::is_shell(runner) => format!(
                 "write --shell '… {{{name}}} …', which keeps each value one word, or: {runner} -c '… \"$1\" …' {runner} {{{name}}}"
@@ -129,6 +130,10 @@ impl Templates {
             "{{{name}}} stands in the code of {runner}, which would not take {value:?} as text"
         ))
         .hint(hint)
+    }
+
+    pub fn cwd(&self) -> &Path {
+        &self.cwd
     }
 
     /// The command of a resident program, which has no placeholders.

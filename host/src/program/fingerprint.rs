@@ -106,14 +106,25 @@ fn hash(path: &Path, role: Role) -> io::Result<Part> {
     let (metadata, is_found) = (file.metadata()?, matches!(role, Role::Configuration | Role::Data));
     let sha256 = if is_found && metadata.len() > HASH_LIMIT {
         Digest::of(format!("{} {}", metadata.len(), metadata.mtime()).as_bytes())
-    } else if is_found && names::is_variable_list(path) {
-        let lines = String::from_utf8_lossy(&fs::read(path)?).into_owned();
-        let is_secret = |line: &str| line.split_once('=').is_some_and(|(name, _)| names::holds_secret(name));
-        Digest::of(String::from_iter(lines.split_inclusive('\n').filter(|line| !is_secret(line))).as_bytes())
+    } else if role == Role::Configuration {
+        let bytes = fs::read(path)?;
+        let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !sets_secret(line));
+        Digest::of(&Vec::from_iter(lines).concat())
     } else {
         Digest::of_reader(file)?.0
     };
     Ok(Part { role, sha256, bytes: metadata.len() })
+}
+
+/// As `export HF_TOKEN=…` or `api_key: …` does.
+fn sets_secret(line: &[u8]) -> bool {
+    let setting = str::from_utf8(line).ok().and_then(|line| line.split_once(['=', ':']));
+    setting.is_some_and(|(name, value)| {
+        let value = value.trim().trim_matches(['"', '\'', ',']);
+        let is_variable = !name.replace("export ", "").contains(char::is_lowercase);
+        let is_secret = if is_variable { names::is_rotated } else { names::is_secret };
+        !value.contains([' ', ',']) && is_secret(name, value)
+    })
 }
 
 /// Follows a program's files through a term, at the cost of one `stat` for each while nothing changes.

@@ -11,12 +11,18 @@ enum Takes {
     Operand(&'static [&'static str]),
     /// As all its operands after so many.
     Rest(usize),
+    /// After `-c`, wherever that stands.
+    Late,
 }
 
 fn takes(name: &str) -> Option<Takes> {
     Some(match name {
         _ if SHELLS.contains(&name) => Takes::Option("c", &[]),
         "python" | "pypy" | "ipython" => Takes::Option("c", &[]),
+        _ if name.starts_with('$') && name.to_lowercase().contains("py") && !name.contains(".py") => {
+            Takes::Option("c", &[])
+        }
+        "flock" | "su" | "runuser" => Takes::Late,
         "perl" | "julia" => Takes::Option("eE", &["--eval", "--print"]),
         "ruby" | "lua" | "Rscript" | "R" | "gnuplot" => Takes::Option("e", &[]),
         "node" | "bun" => Takes::Option("ep", &["--eval", "--print"]),
@@ -71,6 +77,11 @@ pub fn code_in<S: AsRef<str>>(words: &[S]) -> Vec<Code<'_>> {
 }
 
 fn positions(takes: Takes, name: &str, arguments: &[&str]) -> Vec<usize> {
+    if matches!(takes, Takes::Late) {
+        return Vec::from_iter(
+            (1..arguments.len()).filter(|&at| ["-c", "--command"].contains(&arguments[at - 1])),
+        );
+    }
     let has_value = |option: &str| match name {
         _ if SHELLS.contains(&name) => !option.starts_with("--") && option.ends_with(['o', 'O']),
         "python" | "pypy" => matches!(option, "-W" | "-X"),
@@ -147,6 +158,8 @@ mod tests {
             ("awk -F , -v a=x CODE x", 1),
             ("sed -e CODE x", 1),
             ("ssh -p 22 x CODE -CODE", 2),
+            ("flock x -c CODE", 1),
+            ("${PYTHON:-python} -c CODE", 1),
             ("bash job.sh -c x", 0),
             ("python -m fit -c x", 0),
             ("python fit.py eval -c x", 0),

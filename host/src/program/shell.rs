@@ -4,13 +4,17 @@ use std::{borrow::Cow, ops::Range};
 
 use super::{
     interpreter,
-    syntax::{self, Command, Quoting},
+    syntax::{self, Command, Quoting, Script},
     template::Template,
 };
 use crate::model::text;
 
 /// It shares the script's first line, so that bash's messages give the right line numbers.
 const PRELUDE: &str = r#"tallyho=("$@"); set --; shopt -s inherit_errexit 2>/dev/null || :; "#;
+/// bash ignores how a process substitution ends, so each leaves word of a failure. 141 is SIGPIPE: its reader had enough.
+const WATCH: &str = r#"trap 'case $? in 0|141) ;; *) : > "${TALLYHO_RECORD%/*}/.failed";; esac' EXIT; "#;
+/// That file, beside `{record}`.
+pub const FAILED_SUBSTITUTION: &str = ".failed";
 
 /// A placeholder stays in the script where bash or another interpreter would run even a variable's content.
 /// Only inert values are then allowed, as in any `sh -c`.
@@ -21,9 +25,10 @@ pub fn command_for(script: &str) -> Vec<String> {
         plain.replace_range(span.clone(), &"_".repeat(span.len()));
     }
     let parsed = syntax::parse(&plain);
-    let code = Vec::from_iter(parsed.commands.iter().flat_map(code_of));
+    let code = code_in(&parsed, &plain);
 
-    let (mut text, mut values, mut done) = (String::new(), Vec::new(), 0);
+    let (mut edits, mut values) =
+        (Vec::from_iter(parsed.substitutions.iter().map(|&at| (at..at, WATCH.to_owned()))), Vec::new());
     for span in spans.into_iter().filter(|span| !code.iter().any(|code| code.contains(&span.start))) {
         let variable = variable(values.len());
         let reference = match parsed.quoting[span.start] {
@@ -33,13 +38,15 @@ pub fn command_for(script: &str) -> Vec<String> {
             Quoting::Comment => String::new(),
             Quoting::Other => continue,
         };
-        text.extend([&script[done..span.start], &reference]);
-        done = span.end;
         if !reference.is_empty() {
-            values.push(script[span].to_owned());
+            values.push(script[span.clone()].to_owned());
         }
+        edits.push((span, reference));
     }
-    let text = format!("{PRELUDE}{text}{}", &script[done..]);
+    edits.sort_by_key(|(span, _)| (span.start, span.end));
+    let mut text = script.to_owned();
+    edits.into_iter().rev().for_each(|(span, new)| text.replace_range(span, &new));
+    text.insert_str(0, PRELUDE);
     ["bash", "-e", "-o", "pipefail", "-c", &text, "bash"]
         .map(String::from)
         .into_iter()
@@ -55,11 +62,35 @@ fn variable(number: usize) -> String {
 pub fn spell_out(command: &[Cow<str>]) -> String {
     let mut words = command.iter().skip_while(|word| !word.starts_with(PRELUDE));
     let script = words.next().map_or("", |script| &script[PRELUDE.len()..]);
-    words.skip(1).enumerate().fold(script.to_owned(), |script, (number, value)| {
+    words.skip(1).enumerate().fold(script.replace(WATCH, ""), |script, (number, value)| {
         script
             .replace(&format!("\"{}\"", variable(number)), &text::shell_word(value))
             .replace(&variable(number), value)
     })
+}
+
+/// What is run as code: at once, or after it has been put into a variable or a pipe.
+fn code_in(script: &Script, text: &str) -> Vec<Range<usize>> {
+    let mut code = Vec::from_iter(script.commands.iter().flat_map(code_of));
+    let is_run = |name: &str| {
+        let uses = [format!("${name}"), format!("${{{name}")];
+        let mut places = uses.iter().flat_map(|it| text.match_indices(it)).map(|(at, _)| at);
+        places.any(|at| script.quoting[at] != Quoting::Single && code.iter().any(|code| code.contains(&at)))
+    };
+    let words = script.commands.iter().flat_map(|command| &command.words);
+    let assigned = words
+        .filter(|word| word.text.split_once('=').is_some_and(|(name, _)| !name.is_empty() && is_run(name)));
+    let assigned = Vec::from_iter(assigned.map(|word| word.span.clone()));
+    code.extend(assigned);
+    for [writer, reader] in script.commands.array_windows() {
+        let is_bare = reader.words[1..].iter().all(|word| word.text == "-" || word.text == "-s");
+        if reader.is_piped && is_bare && interpreter::is_any(&reader.words[0].text) {
+            code.extend(
+                writer.words.iter().map(|word| word.span.clone()).chain(writer.documents.iter().cloned()),
+            );
+        }
+    }
+    code
 }
 
 fn code_of(command: &Command) -> Vec<Range<usize>> {

@@ -38,16 +38,21 @@ pub struct Command {
     pub reads: Vec<String>,
     /// Its here-documents.
     pub documents: Vec<Range<usize>>,
+    /// It stands after a `|`.
+    pub is_piped: bool,
 }
 
 pub struct Script {
     pub commands: Vec<Command>,
     /// One for each byte.
     pub quoting: Vec<Quoting>,
+    /// Where the commands of each `<(…)` and `>(…)` begin.
+    pub substitutions: Vec<usize>,
 }
 
 pub fn parse(text: &str) -> Script {
-    let script = Script { commands: Vec::new(), quoting: vec![Quoting::None; text.len()] };
+    let script =
+        Script { commands: Vec::new(), quoting: vec![Quoting::None; text.len()], substitutions: Vec::new() };
     let mut reader = Reader { bytes: text.as_bytes(), at: 0, depth: 0, script };
     reader.list(None);
     reader.script.commands.retain(|command| !command.words.is_empty());
@@ -103,6 +108,7 @@ impl Reader<'_> {
                 [b'(', b'(', ..] => drop(self.take(self.distance_to(b"))") + 2, Quoting::Other)),
                 [b'(', ..] | [b'<' | b'>', b'(', ..] => {
                     self.at += self.distance_to(b"(") + 1;
+                    self.script.substitutions.extend((byte != b'(').then_some(self.at));
                     self.list(Some(b')'));
                 }
                 [b'<' | b'>', ..] | [b'&', b'>', ..] => self.redirection(command, closer, &mut awaited),
@@ -112,6 +118,7 @@ impl Reader<'_> {
                         awaited.drain(..).for_each(|document| self.document(document));
                     }
                     command = self.begin_command();
+                    self.script.commands[command].is_piped = byte == b'|';
                 }
                 _ => {
                     let word = self.word(closer);

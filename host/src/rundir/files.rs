@@ -83,9 +83,9 @@ pub fn probe_room(folder: &Path) -> Result<(), FileError> {
     let mut block = vec![0; 64 << 10];
     fastrand::fill(&mut block);
     let write = || {
-        let mut file = temporary_in(folder)?;
+        let mut file = tempfile::tempfile_in(folder)?;
         file.write_all(&block)?;
-        file.as_file().sync_data()
+        file.sync_data()
     };
     write().map_err(FileError::at(folder))
 }
@@ -108,6 +108,11 @@ pub fn leaves(path: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + us
         walkdir::WalkDir::new(path).follow_root_links(false).sort_by_file_name().into_iter().flatten();
     let leaves = entries.filter(|entry| !entry.file_type().is_dir());
     leaves.filter_map(|entry| entry.metadata().ok().map(|metadata| (entry.into_path(), metadata)))
+}
+
+/// Closes a folder to other users, if it exists.
+pub fn make_private(folder: &Path) {
+    let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
 }
 
 /// Removes a tree of ours, also where a program took away its own permissions. Best effort.

@@ -23,6 +23,10 @@ impl RunDir {
         store().map_err(FileError::at(&path))
     }
 
+    pub fn has_secrets(&self) -> bool {
+        self.join(NAME).exists()
+    }
+
     pub fn secrets(&self, program: &Program) -> Result<Secrets, Refusal> {
         if !program.has_secrets {
             return Ok(Secrets::default());

@@ -43,9 +43,11 @@ impl RunDir {
         TermMark { run: digest.0.iter().take(6).fold(0, |run, &byte| run << 8 | u64::from(byte)), term }
     }
 
-    /// When the run was made, in seconds and nanoseconds by the file system's clock.
+    /// When the run was made, in seconds and nanoseconds: by the file system's clock, unless it has been copied since.
     pub fn made_at(&self) -> io::Result<(i64, i64)> {
-        fs::metadata(self.join(NAME)).map(|file| (file.mtime(), file.mtime_nsec()))
+        let (file, noted) =
+            (fs::metadata(self.join(NAME))?, self.spec().map_err(io::Error::other)?.created_at);
+        Ok((file.mtime(), file.mtime_nsec()).min((noted.as_second(), noted.subsec_nanosecond().into())))
     }
 
     pub fn spec(&self) -> Result<Spec, Refusal> {

@@ -69,6 +69,8 @@ pub struct Killed {
     pub names: Vec<String>,
     /// One of them, and the sign that it had not finished writing an output.
     pub writer: Option<String>,
+    /// A writer that failed by itself while it was waited for, and how.
+    pub crashed: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

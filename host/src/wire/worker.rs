@@ -104,6 +104,8 @@ pub enum Reply {
 pub struct Farewell {
     /// What that says against the items that it did.
     pub doubt: Option<Problem>,
+    /// It had the time to close its files. If it then failed to, there is a doubt.
+    pub is_orderly: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -128,6 +130,10 @@ pub struct Report {
     pub wrote_files: bool,
     /// Nor is `{state}`.
     pub wrote_state: bool,
+    /// Said once: the resident program keeps this file open, so its results are safe only when it has exited.
+    pub stream: Option<PathBuf>,
+    /// An input is no longer what the attempt found, so another attempt would not do the same work.
+    pub changed_input: bool,
 }
 
 impl From<ItemError> for Report {

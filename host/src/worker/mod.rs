@@ -93,6 +93,10 @@ fn attempt(runner: &mut dyn Runner, task: &Task, setup: &Setup) -> Result<Report
     if setup.job.program().is_some() {
         notice_edits(&task.item.inputs, &mut report);
     }
+    if let Some(error) = report.error.as_mut().filter(|_| report.changed_input) {
+        error.message += "\nnote: its input has changed meanwhile, so it is not tried again; \
+                          restore that before `resume --redo failed`";
+    }
     Ok(report)
 }
 
@@ -107,11 +111,12 @@ fn notice_edits(inputs: &[Input], report: &mut Report) {
         let Ok(now) = InputStamp::take(path, stamp.sha256.is_some()) else { continue };
         *stamp = now;
         let real = path.canonicalize().unwrap_or_default();
-        if !report
+        let mut declared = report
             .declared
             .iter()
-            .any(|output| output.canonicalize().is_ok_and(|output| output.starts_with(&real)))
-        {
+            .filter_map(|output| output.canonicalize().ok().or_else(|| output.parent()?.canonicalize().ok()));
+        if !declared.any(|output| output.starts_with(&real)) {
+            report.changed_input = true;
             let message = format!(
                 "the program changed its own input {field:?}, {}, or something else did while it ran; \
                  to edit in place, declare it: --output {{{field}}}",

@@ -183,3 +183,31 @@ fn a_log_does_not_make_a_killed_run_stale() {
     drop(running);
     scratch.tallyho("resume run").exits(0);
 }
+
+#[test]
+fn parts_are_found_as_projects_name_them() {
+    for (command, source, edited) in [
+        ("env PYTHONPATH=src python3 fit.py", "import part", "src/part.py"),
+        ("sh job.sh", "import part", "src/part.py"),
+        ("make run", "", "fit.py"),
+        ("python3 -um fit", "", "fit.py"),
+        ("python3 fit.py", "('-m', 'src.part')", "src/part.py"),
+        ("python3 fit.py", "('conf', 'base.yaml')", "conf/base.yaml"),
+        ("python3 fit.py --config conf/next_token.yaml", "", "conf/base.yaml"),
+        ("python3 fit.py --config conf/next_token.yaml", "", "src/part.py"),
+        ("python3 fit.py --config-dir conf", "", "conf/base.yaml"),
+    ] {
+        let scratch = with_items(&["a", "b"]);
+        scratch.write("fit.py", source);
+        scratch.write(
+            "job.sh",
+            "root=$(pwd); export PYTHONPATH=$root/src:$PYTHONPATH; PY=${PY:-python3}; $PY -m fit",
+        );
+        scratch.write("Makefile", "run:\n\t@python3 fit.py\n");
+        scratch.write("conf/next_token.yaml", "_base_: base.yaml\n_target_: src.part.Model\n");
+        ["src/part.py", "conf/base.yaml"].iter().for_each(|name| drop(scratch.write(name, "")));
+        scratch.tallyho(&exec(&format!("--limit 1 -- {command}"))).exits(3);
+        scratch.write(edited, "x = 2");
+        scratch.tallyho("resume run").exits(2).says(&format!("{edited} has changed"));
+    }
+}

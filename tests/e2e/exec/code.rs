@@ -82,6 +82,9 @@ fn where_the_shell_would_run_even_a_variable_the_value_must_be_inert() {
         "if [[ {v} -gt 1 ]]; then :; fi",
         "true | python3 -c 'print({v})'",
         "eval echo {v}",
+        "cmd=\"echo {v}\"; bash -c \"$cmd\"",
+        "echo \"echo {v}\" | bash",
+        "${PYTHON:-python3} -c \"print({v})\"",
         "python3 <<END\nprint({v})\nEND",
     ] {
         shell(&scratch, "--out run", script).exits(2).says("{v} stands in the code");

@@ -120,3 +120,55 @@ fn a_program_that_edits_its_input_is_told_so_and_may_declare_it() {
     scratch.tallyho(&format!("exec --out declared --output {{item}} {edit}")).exits(0);
     scratch.tallyho("audit declared").exits(0);
 }
+
+#[test]
+fn an_output_cannot_hold_the_working_folder_or_the_run() {
+    let scratch = with_items(&["a"]);
+    scratch.write("empty.csv", "id,p\na,\nb,x\n");
+    scratch
+        .tallyho("exec empty.csv --out run --device cpu --output '{p}' -- true")
+        .exits(2)
+        .says("working folder");
+    std::fs::create_dir(scratch.path("res")).unwrap();
+    let command = "exec --range 1..1 --out res/run --device cpu --output res --retries 1 -- false";
+    scratch.tallyho(command).exits(1).says("holds the run folder");
+}
+
+#[test]
+fn a_retry_does_not_add_to_what_the_last_attempt_left_in_an_input_folder() {
+    let scratch = with_items(&["a"]);
+    scratch.write("sample/data", "");
+    scratch.write("samples.txt", "sample\n");
+    scratch.write("job.sh", r#"echo $TALLYHO_ATTEMPT >> "$1/result"; [ $TALLYHO_ATTEMPT = 2 ]"#);
+    let flags = "--input item --output '{item}/result' --retries 1";
+    scratch
+        .tallyho(&format!("exec samples.txt --out run --device cpu {flags} -- sh job.sh {{item}}"))
+        .exits(0);
+    assert_eq!(scratch.read("sample/result"), "2\n");
+}
+
+#[test]
+fn an_attempt_that_changed_its_input_and_failed_is_not_tried_again() {
+    for flags in ["", "--output '{item}'"] {
+        let scratch = with_items(&["a"]);
+        scratch.write("data", "0\n");
+        scratch.write("files.txt", "data\n");
+        scratch.write("job.sh", r#"echo $TALLYHO_ATTEMPT >> "$1"; [ $TALLYHO_ATTEMPT = 2 ]"#);
+        let command = format!(
+            "exec files.txt --out run --device cpu --input item {flags} --retries 1 -- sh job.sh {{item}}"
+        );
+        scratch.tallyho(&command).exits(1);
+        super::assert_failed(&scratch.records("run")[0], "exit", "not tried again");
+        assert_eq!(scratch.read("data"), "0\n1\n");
+    }
+}
+
+#[test]
+fn a_link_within_an_output_folder_and_a_file_beside_the_record_are_outputs() {
+    let scratch = with_items(&["a"]);
+    scratch
+        .write("job.sh", r#"mkdir ck; echo 1 > ck/e1; ln -s e1 ck/last; echo plot > "$TALLYHO_RECORD.png""#);
+    scratch.tallyho(&exec("--output ck -- sh job.sh")).exits(0);
+    assert_eq!(scratch.records("run")[0]["artifacts"].as_array().unwrap().len(), 3);
+    scratch.tallyho("audit run").exits(0);
+}

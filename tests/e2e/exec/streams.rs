@@ -44,9 +44,25 @@ fn a_crash_with_a_file_open_is_held_against_the_items_before_it() {
     serve(&scratch, "", STREAM).exits(1).says("rows.txt open");
     let outcomes = scratch.records("run");
     assert_eq!(
-        (codes(&outcomes[0], "warnings"), codes(&outcomes[2], "warnings")),
+        (codes(&outcomes[0], "problems"), codes(&outcomes[2], "problems")),
         (vec!["resident-failed".into()], vec![])
     );
+}
+
+#[test]
+fn so_is_a_kill_along_with_tallyho_unless_each_item_was_flushed() {
+    for (source, code) in [(STREAM.to_owned(), 1), (STREAM.replace("file=rows", "file=rows, flush=True"), 0)]
+    {
+        let scratch = with_items(&["a", "hang"]);
+        let source = source.replace("sleep(600)", "sleep(600 * (item.attempt == 1))");
+        scratch.write("serve.py", format!("import pathlib, time, tallyho\n{source}"));
+        let running = scratch.start(&exec(&format!("--resident -- {} serve.py", python())));
+        await_file(&scratch, "begun");
+        running.signal(Signal::KILL);
+        running.wait();
+        scratch.tallyho("resume run").exits(code);
+        assert_eq!(codes(&scratch.records("run")[0], "problems").len(), code as usize);
+    }
 }
 
 #[test]

@@ -26,7 +26,11 @@ pub fn compare(run_dir: &Path, case: &Case) -> Vec<Problem> {
     outputs.take(PROBLEM_LIMIT).chain(inputs).collect()
 }
 
-fn metadata(run_dir: &Path, Artifact { path, .. }: &Artifact) -> io::Result<Metadata> {
+fn metadata(run_dir: &Path, Artifact { path, link, .. }: &Artifact) -> io::Result<Metadata> {
+    // An `--output` is followed only if it was accepted as that very link.
+    if path.is_absolute() && link.is_some() && fs::read_link(path).ok() == *link {
+        return fs::metadata(path);
+    }
     fs::symlink_metadata(RunDir::locate(run_dir, path)?)
 }
 

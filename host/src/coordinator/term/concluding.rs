@@ -14,6 +14,7 @@ impl Driver<'_> {
     /// What is left to do once the agents have gone.
     pub(super) async fn conclude(mut self) -> Result<Option<Stop>, Fatal> {
         let book = &mut *self.desk.book;
+        book.end_all_streams()?;
         version::look_again(book, self.plan.kind)?;
         if self.stop.is_none() {
             // Outputs of pending items may be a live owner's, or wait for `resume` to set them aside.

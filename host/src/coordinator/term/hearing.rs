@@ -38,10 +38,15 @@ impl Driver<'_> {
             FromAgent::Idle { slot, log } => dispatcher.idle(desk, slot, log),
             FromAgent::Ended { attempt, ending, result } => {
                 // Whatever stopped the run may have stopped this attempt a moment sooner.
-                let excused = self.dismissed.is_some() && ending != Ending::Succeeded;
+                let excused =
+                    self.dismissed.is_some() && !matches!(ending, Ending::Succeeded | Ending::Unrunnable);
                 dispatcher.ended(desk, attempt, if excused { Ending::Interrupted } else { ending }, result)
             }
             FromAgent::Doubted { slot, attempts, problem } => desk.book.doubt(slot, attempts, problem),
+            FromAgent::Stream(stream) => desk.book.record(Event::Stream(stream)),
+            FromAgent::StreamEnded { since, last, is_orderly } => {
+                desk.book.end_stream(since, last, is_orderly)
+            }
             FromAgent::Warning(problem) => desk.book.record(Event::Problem(problem)),
             FromAgent::Retired { slot, reason } => dispatcher.retired(desk, slot, reason),
             FromAgent::Probed { device, fault } => dispatcher.probed(desk, &device, fault),

@@ -46,6 +46,13 @@ impl Declared {
     ) -> Result<Self, ItemError> {
         let mut this = Self { outputs, before: HashMap::new() };
         for path in this.elsewhere() {
+            if path
+                .canonicalize()
+                .is_ok_and(|output| dir.root().canonicalize().is_ok_and(|run| run.starts_with(output)))
+            {
+                let message = format!("its --output {} holds the run folder", path.display());
+                return Err(ItemError::new(ErrorKind::BadInput, message));
+            }
             if task.number > 1 {
                 set_aside(&path, task, dir, log).map_err(|error| {
                     let message = format!("an earlier attempt's --output cannot be set aside: {error}");
@@ -65,7 +72,7 @@ impl Declared {
     /// Adds the files to `report`, and fails unless `program` has written them all.
     ///
     /// A failed attempt names them too, so that the agent can tell whether their disk is full.
-    pub fn settle(self, program: &str, task: &Task, report: &mut Report) -> Result<(), ItemError> {
+    pub fn settle(&self, program: &str, task: &Task, report: &mut Report) -> Result<(), ItemError> {
         let mut fault = None;
         for Output { path, is_in_out, shown } in &self.outputs {
             // NFS remembers that a file was absent until its folder is opened, and so hides what another node wrote.
@@ -73,6 +80,7 @@ impl Declared {
             let mut written = Vec::new();
             for (file, metadata) in files::leaves(path) {
                 if self.before.get(&file) != Some(&Version::of(&metadata)) {
+                    report.changed_input |= self.before.contains_key(&file) && is_input(&file, task);
                     written.push(file);
                 } else if file == *path {
                     fault.get_or_insert(format!(
@@ -96,6 +104,18 @@ impl Declared {
         report.declared.sort();
         report.declared.dedup();
         fault.map_or(Ok(()), |message| Err(ItemError::new(ErrorKind::BadOutput, message)))
+    }
+
+    /// After a failure, moves the new files in input folders to `out`. Later, nobody could tell them from inputs.
+    pub fn withdraw(&self, task: &Task, out: &Path) {
+        for output in self.elsewhere() {
+            let is_new = |file: &PathBuf| !self.before.contains_key(file) && is_input(file, task);
+            for file in Vec::from_iter(files::leaves(&output).map(|(file, _)| file).filter(is_new)) {
+                let name = output.parent().and_then(|above| file.strip_prefix(above).ok());
+                // One that stays fails the next attempt, unless that writes it anew.
+                let _ = name.map(|name| moving::move_to(&file, &moving::vacant(out.join(name))));
+            }
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Context;
 
 use super::{
-    descendants::{self, Started},
+    descendants::{self, Started, Terminated},
     log::Log,
     signals::Signals,
     spawn::Spawner,
@@ -80,33 +80,38 @@ impl Launcher {
         )
     }
 
-    /// Ends the program and all that it started, each with its grace time. True if none had to be killed.
+    /// Ends the program and all that it started, each with its grace time. True if all ended in good order.
     pub fn terminate(&self) -> bool {
-        let killed = descendants::terminate(self.grace);
+        let Terminated { killed, in_good_order } = descendants::terminate(self.grace);
         if !killed.is_empty() {
             let (names, grace) = (list(killed.iter().map(Process::to_string)), self.grace_text());
             self.log.note(&format!("killed {names}, {grace} after SIGTERM"));
         }
-        killed.is_empty()
+        in_good_order
     }
 
     /// Tells of the processes that the program left behind. One that was still writing fails the attempt.
     pub fn account_for(
         &self,
-        Killed { names, writer }: Killed,
+        Killed { names, writer, crashed }: Killed,
         report: &mut Report,
     ) -> Result<(), ItemError> {
-        if names.is_empty() {
-            return Ok(());
+        if !names.is_empty() {
+            let message = format!("killed what {} left running: {}", self.name, list(names.into_iter()));
+            self.log.note(&message);
+            report.warnings.push(Problem::warning(Code::LeftoverKilled, message));
         }
-        let message = format!("killed what {} left running: {}", self.name, list(names.into_iter()));
-        self.log.note(&message);
-        report.warnings.push(Problem::warning(Code::LeftoverKilled, message));
+        if let Some(crashed) = crashed {
+            self.log.settle();
+            let (name, words) = (&self.name, self.log.last_words());
+            let message = format!("{name} left a process writing a file, and then {crashed}{words}");
+            return Err(ItemError::new(ErrorKind::BadOutput, message));
+        }
         writer.map_or(Ok(()), |writer| {
             let (name, grace) = (&self.name, self.grace_text());
             let message = format!(
                 "{writer}, {grace} after {name} had exited\n\
-                 hint: have the program wait for what it starts, or give it a longer --grace"
+                 hint: have the program wait for or end what it starts, or give it a longer --grace"
             );
             Err(ItemError::new(ErrorKind::BadOutput, message))
         })

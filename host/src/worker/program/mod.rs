@@ -25,9 +25,9 @@ pub use mpi::rank::main as rank_main;
 use super::Runner;
 use crate::{
     device,
-    model::{Device, Digest, ErrorKind, ItemError, Program, Secrets},
+    model::{Code, Device, Digest, ErrorKind, ItemError, Problem, Program, Secrets},
     program::Attempt,
-    rundir::RunDir,
+    rundir::{RunDir, files},
     wire::worker::{Farewell, Report, Setup, Task},
 };
 
@@ -59,6 +59,8 @@ struct ProgramRunner {
     /// `{record}`. Nothing is there between attempts.
     record: PathBuf,
     secrets: Secrets,
+    /// Among its arguments, which many a program saves.
+    has_secrets: bool,
     launcher: Launcher,
     folders: Folders,
     mode: Box<dyn Mode>,
@@ -66,7 +68,7 @@ struct ProgramRunner {
 
 pub fn start(program: &Program, setup: &Setup, agent: &UnixStream) -> anyhow::Result<Box<dyn Runner>> {
     let (dir, signals) = (RunDir::at(&setup.run_dir)?, signals::Signals::catch(agent)?);
-    let secrets = dir.secrets(program)?;
+    let secrets = crate::program::with_environment(dir.secrets(program)?);
     // An MPI slot's devices may be on other nodes, where their agents have seen them.
     let devices =
         if setup.crew.is_some() { setup.devices.clone() } else { device::bound_devices(&setup.devices)? };
@@ -76,11 +78,21 @@ pub fn start(program: &Program, setup: &Setup, agent: &UnixStream) -> anyhow::Re
     } else {
         Box::new(per_item::PerItem::new(&launcher, program, setup)?)
     };
-    let record = setup.scratch.join("record.json");
+    let record = setup.scratch.join("record/record.json");
     // The worker that this one replaces may have left one. If it stays, the first attempt will say so.
     let _ = record::remove(&record);
+    std::fs::create_dir_all(setup.scratch.join("record"))?;
     let folders = Folders::new(dir.clone(), mode.supply());
-    Ok(Box::new(ProgramRunner { devices, dir, record, secrets, launcher, folders, mode }))
+    Ok(Box::new(ProgramRunner {
+        devices,
+        dir,
+        record,
+        secrets,
+        has_secrets: program.has_secrets,
+        launcher,
+        folders,
+        mode,
+    }))
 }
 
 impl Runner for ProgramRunner {
@@ -100,6 +112,15 @@ impl Runner for ProgramRunner {
         report.replace_worker |= result.as_ref().is_err_and(|error| error.kind == ErrorKind::WorkerLost);
         report.error =
             result.err().map(|error| ItemError { message: self.secrets.mask(&error.message), ..error });
+        let state = RunDir::state_of(&task.item.id, task.state());
+        if report.error.is_none()
+            && report.wrote_state
+            && report.record.as_str().contains(&*state.to_string_lossy())
+        {
+            let message =
+                "the record holds a path into {state}, which is now deleted; copy what is to last to {out}";
+            report.warnings.push(Problem::warning(Code::TemporaryPath, message));
+        }
         report.record = record::finish(report.record, task, &self.dir, &self.secrets);
         report
     }
@@ -112,6 +133,9 @@ impl Runner for ProgramRunner {
 impl ProgramRunner {
     fn attempt(&mut self, task: &Task, report: &mut Report) -> Result<(), ItemError> {
         let places = self.folders.open(task)?;
+        if self.has_secrets {
+            files::make_private(&places.state);
+        }
         let attempt = Attempt {
             id: task.attempt,
             item: &task.item,
@@ -130,7 +154,11 @@ impl ProgramRunner {
             let executed = self.mode.execute(launcher, &attempt, &declared, report);
             launcher.log.settle();
             let written = declared.settle(&launcher.name, task, report);
-            executed.and_then(|()| check_room(launcher)).and(written)
+            let result = executed.and_then(|()| check_room(launcher)).and(written);
+            if result.is_err() || signals::was_terminated() {
+                declared.withdraw(task, attempt.out);
+            }
+            result
         };
         let executed = execute();
         let closed = self.folders.close(task, places, report);

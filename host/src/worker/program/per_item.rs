@@ -1,6 +1,10 @@
 //! Starts the program once for each item.
 
-use std::{fs::File, io, path::PathBuf};
+use std::{
+    fs::{self, File},
+    io,
+    path::PathBuf,
+};
 
 use super::{
     Mode,
@@ -15,8 +19,8 @@ use super::{
 };
 use crate::{
     model::{Digest, ErrorKind, ItemError, Program},
-    program::{Attempt, Environment},
-    rundir::files,
+    program::{Attempt, Environment, FAILED_SUBSTITUTION},
+    rundir::{files, moving},
     wire::worker::{Report, Setup},
 };
 
@@ -82,6 +86,24 @@ impl PerItem {
     }
 }
 
+/// What was written with `{record}` as a prefix is kept like what lies beside `{out}`.
+fn tidy_beside_record(launcher: &Launcher, attempt: &Attempt) -> Result<(), ItemError> {
+    let mut result = Ok(());
+    for entry in attempt.record.parent().into_iter().flat_map(fs::read_dir).flatten().flatten() {
+        if entry.file_name() == FAILED_SUBSTITUTION {
+            files::discard(&entry.path());
+            launcher.log.settle();
+            let message = format!("a command in <(…) or >(…) failed{}", launcher.log.last_words());
+            result = Err(ItemError::new(ErrorKind::Exit, message));
+        } else if let Err(error) =
+            moving::move_to(&entry.path(), &attempt.out.with_file_name(entry.file_name()))
+        {
+            result = Err(ItemError::new(ErrorKind::BadOutput, error.to_string()));
+        }
+    }
+    result
+}
+
 /// Waits until the program has ended or is to be stopped, and tells whether any process is left.
 fn wait(program: &mut Started, launcher: &Launcher) -> bool {
     while let Ok(Wake::Other) = launcher.signals.wait(None, None) {
@@ -124,9 +146,10 @@ impl Mode for PerItem {
         let ran = self.run(launcher, attempt, declared, report);
         // A failed attempt keeps its record too, which may say what went wrong.
         let recorded = record::take(attempt.record, report);
+        let beside = tidy_beside_record(launcher, attempt);
         if let Some(folder) = &self.temporary {
             files::empty(folder);
         }
-        ran.and(recorded)
+        ran.and(beside).and(recorded)
     }
 }

@@ -4,9 +4,13 @@
 //! never counts against an item's time.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io,
-    os::{fd::IntoRawFd, unix::process::ExitStatusExt},
+    os::{
+        fd::IntoRawFd,
+        unix::{fs::FileExt, process::ExitStatusExt},
+    },
     path::{Path, PathBuf},
     process::ExitStatus,
 };
@@ -39,9 +43,10 @@ pub struct Resident {
     /// As it was when it started: later edits do not reach a process that has loaded its code.
     digest: Digest,
     phase: Phase,
-    /// Once it has done an item: a file of its own that it then kept open, perhaps to write all results to.
-    stream: Option<Option<PathBuf>>,
-    temporary: Option<PathBuf>,
+    /// How many items it has been given.
+    items: u64,
+    /// A file that it keeps open, and whose content it may hold back until it exits.
+    stream: Option<PathBuf>,
 }
 
 enum Phase {
@@ -63,9 +68,8 @@ impl Resident {
         let program = launcher
             .spawn(&launcher.templates.literal_command(), &Environment::for_resident(&folder, &helper), None)
             .with_context(|| format!("cannot start {}", launcher.name))?;
-        let (supply, temporary) = (Supply::Fresh, setup.temporary.clone());
-        let mut this =
-            Self { program, channel, supply, digest, phase: Phase::Serving, stream: None, temporary };
+        let (supply, phase) = (Supply::Fresh, Phase::Serving);
+        let mut this = Self { program, channel, supply, digest, phase, items: 0, stream: None };
         this.supply =
             this.await_greeting(launcher, &setup.run_dir).inspect_err(|_| _ = launcher.terminate())?;
         Ok(this)
@@ -149,8 +153,7 @@ impl Resident {
         self.channel.hang_up();
         self.program.reap();
         let has_crashed = self.program.status.is_some_and(|status| !status.success());
-        let handles_term = descendants::living().iter().any(|process| process.catches_term);
-        self.phase = Phase::Aborted { in_good_order: launcher.terminate() && handles_term && !has_crashed };
+        self.phase = Phase::Aborted { in_good_order: launcher.terminate() && !has_crashed };
     }
 
     /// Ends the items, and says what is wrong unless the program then exits with 0 by itself.
@@ -180,14 +183,23 @@ impl Resident {
             .map(|status| launcher.failure(status, " after its last item"));
         failure.or(launcher.account_for(killed, report).err()).map(|error| error.message)
     }
+}
 
-    fn open_file(&self) -> Option<PathBuf> {
-        let is_stream = |file: &PathBuf| {
-            let is_temporary = self.temporary.as_ref().is_some_and(|folder| file.starts_with(folder));
-            file.is_file() && !is_temporary && !file.starts_with("/dev") && !program::is_log(file)
-        };
-        descendants::living().iter().flat_map(writers::open_for_writing).find(is_stream)
-    }
+/// With their lengths.
+fn open_files() -> BTreeMap<PathBuf, u64> {
+    let files = descendants::living().into_iter().flat_map(|process| writers::streams(&process));
+    files.filter_map(|file| fs::metadata(&file).ok().map(|metadata| (file, metadata.len()))).collect()
+}
+
+/// A program that has flushed whole lines to `file` during an item loses nothing there in a crash.
+fn has_gained_lines(file: &Path, before: &BTreeMap<PathBuf, u64>) -> bool {
+    let look = || {
+        let (opened, mut last) = (File::open(file)?, [0]);
+        let length = opened.metadata()?.len();
+        opened.read_at(&mut last, length.saturating_sub(1))?;
+        io::Result::Ok(length > before.get(file).copied().unwrap_or(0) && last == *b"\n")
+    };
+    look().unwrap_or(false)
 }
 
 /// A resident program and its helpers live on after an item, so they cannot simply be ended before hashing.
@@ -231,31 +243,28 @@ impl Mode for Resident {
         declared: &Declared,
         report: &mut Report,
     ) -> Result<(), ItemError> {
+        self.items += 1;
+        // Looking costs as much as a short item does.
+        let before = (self.stream.is_none() && self.items.is_power_of_two()).then(open_files);
         let reply = self.exchange(launcher, attempt, declared);
         let reply = reply.unwrap_or_else(|error| Report { replace_worker: true, ..error.into() });
         *report = Report { program: report.program, ..reply };
         if report.replace_worker {
             self.abort(launcher);
-        } else if self.stream.is_none() {
-            self.stream = Some(self.open_file());
+        } else if let Some(before) = before {
+            self.stream = open_files().into_keys().find(|file| !has_gained_lines(file, &before));
+            report.stream.clone_from(&self.stream);
         }
         report.error.take().map_or(Ok(()), Err)
     }
 
     fn finish(&mut self, launcher: &Launcher) -> Farewell {
         let mut last = Report::default();
-        let doubt = match (&self.phase, self.stream.take().flatten()) {
-            (Phase::Serving, _) => {
-                self.dismiss(launcher, &mut last).map(|fault| Problem::error(Code::ResidentFailed, fault))
-            }
-            (Phase::Aborted { in_good_order: false }, Some(file)) => {
-                let (name, file) = (&launcher.name, file.display());
-                let message =
-                    format!("{name} died later with {file} open, so what this item wrote there may be lost");
-                Some(Problem::warning(Code::ResidentFailed, message))
-            }
-            (Phase::Aborted { .. }, _) => None,
+        let (doubt, is_orderly) = match self.phase {
+            Phase::Serving => (self.dismiss(launcher, &mut last), true),
+            Phase::Aborted { in_good_order } => (None, in_good_order),
         };
-        Farewell { doubt, warnings: last.warnings }
+        let doubt = doubt.map(|fault| Problem::error(Code::ResidentFailed, fault));
+        Farewell { doubt, is_orderly, warnings: last.warnings }
     }
 }

@@ -8,7 +8,10 @@ use std::{
 
 use memchr::memmem;
 
-use crate::{process::table::Process, program::Attempt};
+use crate::{
+    process::table::Process,
+    program::{self, Attempt},
+};
 
 /// The files and folders into which an attempt writes its results.
 #[derive(Default)]
@@ -33,10 +36,11 @@ impl Outputs {
 
     /// One of `processes`, and the sign that it is a writer.
     pub fn writer_among(&self, processes: &[Process]) -> Option<String> {
-        let by = |sign: fn(&Self, &Process) -> Option<String>| {
-            processes.iter().find_map(|process| Some(format!("{process} {}", sign(self, process)?)))
-        };
-        by(Self::holds).or_else(|| by(Self::was_given))
+        processes.iter().find_map(|process| Some(format!("{process} {}", self.sign_in(process)?)))
+    }
+
+    pub fn sign_in(&self, process: &Process) -> Option<String> {
+        self.holds(process).or_else(|| self.was_given(process))
     }
 
     fn holds(&self, process: &Process) -> Option<String> {
@@ -64,7 +68,12 @@ impl Outputs {
     }
 }
 
-pub fn open_for_writing(process: &Process) -> impl Iterator<Item = PathBuf> + use<> {
+/// The files that `process` has open for writing, less those that are known to hold no results.
+pub fn streams(process: &Process) -> impl Iterator<Item = PathBuf> + use<> {
+    open_for_writing(process).filter(|file| file.is_file() && !program::is_incidental(file))
+}
+
+fn open_for_writing(process: &Process) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(process.file("fd")).into_iter().flatten().flatten().filter_map(|descriptor| {
         // The link's own mode tells how the file was opened.
         let is_writable = descriptor.metadata().ok()?.permissions().mode() & 0o200 != 0;

@@ -78,7 +78,7 @@ fn serve(
             Event::Letter(None) => bail!("this rank has lost its agent"),
             Event::Letter(Some(Letter { note: Note::Gone, .. })) => return Ok(()),
             Event::Letter(Some(Letter { note: Note::Dismiss, .. })) => {
-                for killed in descendants::terminate(rank.grace) {
+                for killed in descendants::terminate(rank.grace).killed {
                     eprintln!("[tallyho: killed {killed}, which had not obeyed SIGTERM]");
                 }
                 return Ok(());
@@ -87,7 +87,7 @@ fn serve(
             Event::Exited(status) => {
                 let (Some((spawn, _)), status) = (rank.running.take(), status?) else { continue };
                 let killed = rank.clear_up(&spawn, status);
-                if !killed.names.is_empty() {
+                if !killed.names.is_empty() || killed.crashed.is_some() {
                     mailbox.post(worker, Note::Killed(spawn.attempt, Box::new(killed)));
                 }
                 if outlives_items {

@@ -194,6 +194,7 @@ impl Step {
                         .names
                         .extend(killed.names.iter().map(|name| format!("{name} in rank {rank}")));
                     self.killed.writer = self.killed.writer.take().or(killed.writer);
+                    self.killed.crashed = self.killed.crashed.take().or(killed.crashed);
                 }
                 Some(Some((rank, note))) => flight.hear(rank, note)?,
                 Some(None) if self.open_streams == 0 => return Err(Trouble::TakenDown),
