@@ -53,6 +53,15 @@ install_system_packages() {
     fi
 }
 
+install_current_slurm() {
+    local folder=$TALLYHO_TEST_CACHE/current-slurm
+    if [[ $EUID == 0 && -d /etc/openmpi ]] && ! cmp -s tests/current-slurm "$folder/made-by"; then
+        rm -rf "$folder"
+        tests/current-slurm "$folder" >/dev/null
+        cp tests/current-slurm "$folder/made-by"
+    fi
+}
+
 # Cargo goes by the files' times, so in a target folder that clones share it would take another's build for ours.
 claim_target_folder() {
     if [[ -L target && $(cat target/built-for 2>/dev/null) != "$PWD" ]]; then
@@ -65,3 +74,4 @@ claim_target_folder
 install_python_tools
 install_guest_rust
 install_system_packages
+install_current_slurm

@@ -86,6 +86,11 @@ pub enum FromAgent {
         slot: SlotId,
         reason: String,
     },
+    /// The same, as Slurm has refused the slot's first step.
+    Refused {
+        slot: SlotId,
+        reason: String,
+    },
     Probed {
         device: Device,
         fault: Option<String>,

@@ -40,6 +40,7 @@ struct Node {
     dir: RunDir,
     secrets: Secrets,
     room: Arc<Room>,
+    numbering: device::Numbering,
     send: Uplink,
     /// Once it is cancelled, nothing is waited for.
     kill: CancellationToken,
@@ -72,7 +73,8 @@ pub async fn serve(
     // A program that needs them and lacks them is its workers' to report.
     let secrets = launch.job.program().and_then(|program| dir.secrets(program).ok()).unwrap_or_default();
     let (room, kill) = (Room::new(dir.root()), CancellationToken::new());
-    let node = Arc::new(Node { reference: reference.clone(), launch, dir, secrets, room, send, kill });
+    let (reference, numbering) = (reference.clone(), device::Numbering::default());
+    let node = Arc::new(Node { reference, launch, dir, secrets, room, numbering, send, kill });
 
     let (halt, mut workers, mut probes) = (CancellationToken::new(), JoinSet::new(), JoinSet::new());
     let (mut handles, mut ports) = (HashMap::new(), ports::variables());
@@ -86,10 +88,15 @@ pub async fn serve(
             halt.cancel();
         });
     }
+    let slots_here = slots.len();
     for (slot, plan) in slots {
         let ((starts, inbox), close) = (mpsc::unbounded_channel(), halt.child_token());
         handles.insert(slot.slot, (starts, close.clone()));
-        let variables = has_programs.then(|| ports.next()).flatten().unwrap_or_default();
+        let mut variables = device::worker_environment(&plan);
+        let gpus = plan.devices.iter().filter(|device| device.uuid.is_some()).count();
+        variables.extend(slurm::environment::share(slots_here, plan.cpus.len(), gpus));
+        let port = has_programs.then(|| ports.next()).flatten().unwrap_or_default();
+        variables.extend(port.into_iter().map(|(name, port)| (name.to_owned(), port)));
         workers.spawn(slot::run(Arc::clone(&node), slot, plan, variables, inbox, close));
     }
     let (verdicts, mut judged) = mpsc::unbounded_channel();

@@ -1,6 +1,7 @@
 //! An agent that `srun` started: it finds the coordinator, and does not work on without it.
 
 use std::{
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::{
     net::TcpStream,
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
-    task::spawn_blocking,
+    sync::{mpsc, oneshot},
+    task::{JoinHandle, spawn_blocking},
     time::{sleep, timeout},
 };
 
@@ -26,7 +27,7 @@ use crate::{
     rundir::{Launch, LaunchRef, RunDir},
     schedule::Ending,
     slurm::{self, Contact},
-    wire::link::{GREETING_TIME, Link, LinkError},
+    wire::link::{GREETING_TIME, Key, Link, LinkError},
 };
 
 /// How long the run folder may take to show the coordinator's files on this node.
@@ -42,6 +43,8 @@ pub enum Remote {
     Says(FromAgent),
     /// Slurm has told the agent's step that time is short.
     Warned,
+    /// It has been sent SIGTERM, which may be the start of a grace time. If not, it is to be told to halt.
+    Terminated,
     /// The last word, with the reason unless it was told to halt.
     Leaves(Option<String>),
 }
@@ -67,32 +70,18 @@ async fn run() -> anyhow::Result<()> {
         "this is tallyho {VERSION}, and the coordinator is {}",
         launch.version
     );
-    let link = dial(&contact, &reference).await?;
-
     let mut terminations = signal(SignalKind::terminate())?;
     let ((up, outbox), (orders, inbox)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let mut is_dismissed = false;
-    let talking = async {
-        let hear = |order| {
-            is_dismissed |= matches!(order, ToAgent::Halt | ToAgent::Kill);
-            let _ = orders.send(order);
-        };
-        let end = link.converse(contact.silence, outbox, hear).await;
-        // Others may already be doing its items again, and nobody would hear of a checkpoint.
-        let _ = orders.send(if is_dismissed { ToAgent::Halt } else { ToAgent::Kill });
-        end
-    };
+    let talking = talk(&contact, &reference, outbox, orders).await?;
     let working = async {
         let (up, mark) = (up, launch.mark);
         spawn_blocking(move || super::clear_earlier_terms(mark)).await?;
         let _ = up.send(Remote::Join(Box::new(survey(&launch, &contact).await?)));
-        work(&reference, &up, &orders, inbox).await
+        work(&reference, &up, inbox).await
     };
     let (end, worked) = tokio::join!(talking, working);
     worked?;
-    if is_dismissed {
-        return Ok(());
-    }
+    let Some(end) = end? else { return Ok(()) };
     let turn = contact.shares.iter().position(|share| share.node == slurm::node_name()).unwrap_or(0);
     tokio::select! {
         biased;
@@ -102,11 +91,41 @@ async fn run() -> anyhow::Result<()> {
     Err(end).context("lost the coordinator")
 }
 
-/// Serves until it is ordered to halt, or is sent SIGTERM.
+/// Reaches the coordinator, and keeps the link on a thread of its own: this one may wait minutes for a file.
+///
+/// The link's end gives its cause, unless the agent was dismissed.
+async fn talk(
+    contact: &Contact,
+    reference: &LaunchRef,
+    outbox: mpsc::UnboundedReceiver<Remote>,
+    orders: mpsc::UnboundedSender<ToAgent>,
+) -> anyhow::Result<JoinHandle<Option<LinkError>>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (key, addresses, silence) = (contact.key(reference), contact.addresses.clone(), contact.silence);
+    let (tell, dialled) = oneshot::channel();
+    let talking = async move {
+        let link = match dial(&addresses, &key).await {
+            Ok(link) => link,
+            Err(error) => return tell.send(Err(error)).ok().and(None),
+        };
+        let (_, mut is_dismissed) = (tell.send(Ok(())), false);
+        let hear = |order| {
+            is_dismissed |= matches!(order, ToAgent::Halt | ToAgent::Kill);
+            let _ = orders.send(order);
+        };
+        let end = link.converse(silence, outbox, hear).await;
+        // Others may already be doing its items again, and nobody would hear of a checkpoint.
+        let _ = orders.send(if is_dismissed { ToAgent::Halt } else { ToAgent::Kill });
+        (!is_dismissed).then_some(end)
+    };
+    let thread = spawn_blocking(move || runtime.block_on(talking));
+    dialled.await?.map(|()| thread)
+}
+
+/// Serves until it is ordered to halt.
 async fn work(
     reference: &LaunchRef,
     up: &mpsc::UnboundedSender<Remote>,
-    orders: &mpsc::UnboundedSender<ToAgent>,
     inbox: mpsc::UnboundedReceiver<ToAgent>,
 ) -> anyhow::Result<()> {
     let (mut terminations, mut warnings) =
@@ -118,7 +137,8 @@ async fn work(
             biased;
             _ = terminations.recv() => {
                 why = Some("its agent was sent SIGTERM".to_owned());
-                let _ = orders.send(ToAgent::Halt);
+                warned.store(true, Ordering::Relaxed);
+                let _ = up.send(Remote::Terminated);
             }
             _ = warnings.recv() => {
                 warned.store(true, Ordering::Relaxed);
@@ -165,9 +185,9 @@ async fn survey(launch: &Launch, contact: &Contact) -> anyhow::Result<Inventory>
 }
 
 /// Takes the first of the coordinator's addresses at which it proves itself.
-async fn dial(contact: &Contact, launch: &LaunchRef) -> anyhow::Result<Link> {
+async fn dial(addresses: &[SocketAddr], key: &Key) -> anyhow::Result<Link> {
     const ROUNDS: u32 = 3;
-    let (key, mut failures) = (&contact.key(launch), String::new());
+    let mut failures = String::new();
     for round in 0..ROUNDS {
         let try_address = async |(turn, address)| {
             sleep(STAGGER * (turn + 4 * round)).await;
@@ -177,8 +197,7 @@ async fn dial(contact: &Contact, launch: &LaunchRef) -> anyhow::Result<Link> {
             };
             entering.await.map_err(|error| format!("; at {address}, {error}"))
         };
-        let mut tries: FuturesUnordered<_> =
-            (0..).zip(contact.addresses.iter().copied()).map(try_address).collect();
+        let mut tries: FuturesUnordered<_> = (0..).zip(addresses.iter().copied()).map(try_address).collect();
         failures.clear();
         while let Some(tried) = tries.next().await {
             match tried {

@@ -19,14 +19,15 @@ use super::{
     worker::{Log, NoWorker, Worker},
 };
 use crate::{
-    device::{self, SlotPlan},
+    device::SlotPlan,
     model::{
         AttemptId, ErrorKind, ItemError, LogRange,
         event::{Attempted, Slot, Staging, Stream},
     },
-    process::Countdown,
+    process::{Countdown, tree},
     rundir::{FileError, files},
     schedule::Ending,
+    slurm,
     wire::worker::{CrewSetup, Farewell, Report, Setup, Task},
 };
 
@@ -37,6 +38,8 @@ const HASHING_BACKLOG: usize = 2;
 /// A scheduler signals all the processes of a job at about the same time. A death by signal waits this long
 /// for word that the run is stopping, before it counts against the item.
 const SIGNAL_LAG: Duration = Duration::from_millis(250);
+/// How long a killed process may take to leave the driver.
+const REMAINS: Duration = Duration::from_mins(10);
 
 struct Supervisor {
     node: Arc<Node>,
@@ -53,13 +56,15 @@ struct Supervisor {
     /// The first and the latest attempt of the present worker.
     attempts: Option<(AttemptId, AttemptId)>,
     has_stream: bool,
+    /// The processes that outlasted the last worker's end.
+    remains: Vec<u32>,
 }
 
 pub async fn run(
     node: Arc<Node>,
     slot: Slot,
     plan: SlotPlan,
-    ports: Vec<(&str, String)>,
+    variables: Vec<(String, String)>,
     mut orders: mpsc::UnboundedReceiver<Box<Order>>,
     close: CancellationToken,
 ) {
@@ -80,9 +85,8 @@ pub async fn run(
         hashing,
         attempts: None,
         has_stream: false,
+        remains: Vec::new(),
     };
-    let mut variables = device::worker_environment(&plan);
-    variables.extend(ports.into_iter().map(|(name, port)| (name.to_owned(), port)));
     let retirement = supervisor.supervise(&plan, &variables, &mut orders).await;
     supervisor.await_hashing(0).await;
     if let Some(reason) = retirement {
@@ -103,7 +107,15 @@ impl Supervisor {
         orders: &mut mpsc::UnboundedReceiver<Box<Order>>,
     ) -> Option<String> {
         let (launch, slot) = (&self.node.launch, self.slot.slot);
+        let uuids = Vec::from_iter(plan.devices.iter().filter_map(|device| device.uuid.clone()));
+        let indices = match launch.job.program() {
+            Some(_) if plan.ranks.is_empty() => {
+                self.close.run_until_cancelled(self.node.numbering.indices(&uuids)).await?
+            }
+            _ => None,
+        };
         let setup = Setup {
+            indices,
             run_dir: self.node.dir.root().to_owned(),
             job: launch.job.clone(),
             program: launch.program.clone(),
@@ -127,6 +139,9 @@ impl Supervisor {
         };
         let (mut strikes, mut has_worked) = (0, false);
         loop {
+            if let Some(reason) = self.close.clone().run_until_cancelled(self.await_remains()).await? {
+                return Some(reason);
+            }
             let reason = match Worker::start(&self.node, &setup, variables, &self.log, &self.close).await {
                 Ok(worker) => {
                     self.logged = self.log.length();
@@ -137,13 +152,19 @@ impl Supervisor {
                             continue;
                         }
                         Err(NoWorker::Closed) => return None,
-                        Err(NoWorker::Died(reason) | NoWorker::Unfit(reason)) => reason,
+                        Err(NoWorker::Died(reason) | NoWorker::Unfit(reason) | NoWorker::Refused(reason)) => {
+                            reason
+                        }
                     }
                 }
                 Err(NoWorker::Closed) => return None,
                 // One that has worked before may only be waiting for its device to recover.
                 Err(NoWorker::Unfit(reason)) if !has_worked => return Some(reason),
-                Err(NoWorker::Died(reason) | NoWorker::Unfit(reason)) => reason,
+                Err(NoWorker::Refused(reason)) if !has_worked => {
+                    (self.node.send)(FromAgent::Refused { slot, reason });
+                    return None;
+                }
+                Err(NoWorker::Died(reason) | NoWorker::Unfit(reason) | NoWorker::Refused(reason)) => reason,
             };
             strikes += 1;
             if strikes == STRIKES {
@@ -151,6 +172,28 @@ impl Supervisor {
             }
             self.close.run_until_cancelled(sleep(Duration::from_millis(25 << strikes))).await?;
         }
+    }
+
+    /// Waits until what was killed has gone, and so freed its GPU. Gives a reason to retire if it does not.
+    async fn await_remains(&mut self) -> Option<String> {
+        let mut patience = Countdown::new(REMAINS);
+        self.remains.retain(|&id| tree::is_stuck(id));
+        if let Some(id) = self.remains.first() {
+            let (slot, host) = (self.slot.slot.0, slurm::node_name());
+            tracing::warn!(
+                "worker {slot} on {host} waits for process {id}, which was killed and has not gone"
+            );
+        }
+        while let Some(&id) = self.remains.iter().find(|&&id| tree::is_stuck(id)) {
+            let Some(step) = patience.step() else {
+                let time = humantime::format_duration(REMAINS);
+                return Some(format!(
+                    "process {id} is still there {time} after it was killed, and may hold the GPU"
+                ));
+            };
+            sleep(step).await;
+        }
+        None
     }
 
     /// Runs attempts on `worker` while it lasts. An error means that it ended without having run any.
@@ -172,6 +215,7 @@ impl Supervisor {
             };
             let Some(order) = order else {
                 let death = worker.dismiss(&self.node).await;
+                self.remains = death.remains;
                 self.pass_on(death.farewell).await;
                 let message = self.log.explain(death.message, self.logged);
                 return match (self.close.is_cancelled(), has_run) {
@@ -240,6 +284,7 @@ impl Supervisor {
         match worker {
             Some(worker) if report.replace_worker => {
                 let death = worker.dismiss(&self.node).await;
+                self.remains = death.remains;
                 self.pass_on(death.farewell).await;
                 None
             }
@@ -267,8 +312,9 @@ impl Supervisor {
         Answer::Cut { report: worker.interrupt(&self.node).await, kind, message }
     }
 
-    async fn account(&self, answer: Answer, worker: Worker, attempt: AttemptId) -> Account {
-        let explain = |kind, message| Some(ItemError::new(kind, self.log.explain(message, self.logged)));
+    async fn account(&mut self, answer: Answer, worker: Worker, attempt: AttemptId) -> Account {
+        let (log, logged) = (&self.log, self.logged);
+        let explain = |kind, message| Some(ItemError::new(kind, log.explain(message, logged)));
         let cause = match answer {
             Answer::Report(report) => {
                 let kind = report.error.as_ref().map(|error| error.kind);
@@ -284,6 +330,7 @@ impl Supervisor {
             Answer::Died => None,
         };
         let death = worker.kill().await;
+        self.remains = death.remains;
         // What cannot be moved is set aside when the term ends.
         let _ = self.node.dir.gather(attempt);
         let by_signal = cause.is_none() && death.by_signal;

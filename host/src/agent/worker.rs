@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Node;
 use crate::{
     model::{Code, Device, Problem},
-    process::{Child, Countdown, Role, TermMark, describe_exit},
+    process::{Child, Countdown, Role, TermMark, describe_exit, tree},
     rundir::files,
     slurm,
     wire::worker::{Farewell, Greeting, Reply, Report, Setup, Task},
@@ -64,6 +64,7 @@ pub struct Worker {
 pub enum NoWorker {
     /// It said why it cannot work, which is likely to stay so.
     Unfit(String),
+    Refused(String),
     Died(String),
     Closed,
 }
@@ -73,6 +74,8 @@ pub struct Death {
     pub message: String,
     pub by_signal: bool,
     pub farewell: Farewell,
+    /// Its descendants that have been killed, and are still there.
+    pub remains: Vec<u32>,
 }
 
 impl Worker {
@@ -97,6 +100,7 @@ impl Worker {
             greeting = greeting => match greeting {
                 Ok(Some(Greeting::Ready(devices))) => return Ok(Self { devices, ..worker }),
                 Ok(Some(Greeting::Unfit(reason))) => Some(NoWorker::Unfit(reason)),
+                Ok(Some(Greeting::Refused(reason))) => Some(NoWorker::Refused(reason)),
                 Ok(None) | Err(_) => None,
             },
             () = Countdown::new(START_LIMIT).run_out(), if !is_resident(node) => {
@@ -162,13 +166,15 @@ impl Worker {
 
     /// Ends the worker and all that it started.
     pub async fn kill(self) -> Death {
+        let others = tree::stuck();
         let (message, by_signal) = match self.child.end().await {
             Ok(_) if self.farewell.is_some() => ("the worker was sent SIGTERM".to_owned(), true),
             Ok(status) => (format!("the worker {}", describe_exit(status)), status.signal().is_some()),
             Err(error) => (format!("the worker was lost: {error}"), false),
         };
         self.temporary.inspect(|folder| files::discard(folder));
-        Death { message, by_signal, farewell: self.farewell.unwrap_or_default() }
+        let remains = tree::stuck().difference(&others).copied().collect();
+        Death { message, by_signal, farewell: self.farewell.unwrap_or_default(), remains }
     }
 }
 

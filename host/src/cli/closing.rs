@@ -11,6 +11,7 @@ use super::Exit;
 use crate::{
     coordinator::Conclusion,
     ledger::summary::RunStatus,
+    model::StopReason,
     report::{self, Causes, Life, page},
     rundir::files,
 };
@@ -66,6 +67,7 @@ fn tell(
     Ok(match summary.status {
         RunStatus::Passed => Exit::Passed,
         RunStatus::Failed => Exit::Failed,
+        RunStatus::Incomplete if summary.stop_reason == Some(StopReason::Refused) => Exit::Refused,
         RunStatus::Incomplete => Exit::Incomplete,
     })
 }

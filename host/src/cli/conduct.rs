@@ -11,6 +11,7 @@ use crate::{
     ledger::Run,
     model::{DeviceChoice, Item, ItemId, Job, Refusal, Settings, text},
     program, report,
+    slurm::{Allocation, preemption::Sentinel},
 };
 
 /// Where a term will run.
@@ -43,8 +44,12 @@ impl Stage {
     /// This machine. Finds the devices, and refuses settings that they cannot meet. A term without work needs none.
     pub fn set(job: &Job, settings: &Settings, has_work: bool) -> anyhow::Result<Self> {
         let runtime = super::runtime()?;
-        let node =
+        let mut node =
             runtime.block_on(device::discover(if has_work { settings.device } else { DeviceChoice::Cpu }))?;
+        // Not every site confines a job to its CPUs.
+        if let Some(allocation) = Allocation::current().ok().flatten().filter(Allocation::is_at_hand) {
+            node.cores = node.cores.min(allocation.shares[0].cpus);
+        }
         let placement =
             has_work.then(|| coordinator::place(std::slice::from_ref(&node), job, settings)).transpose()?;
         if let Some(problem) = placement.iter().flat_map(|placement| &placement.problems).next() {
@@ -64,10 +69,21 @@ impl Stage {
     /// From here on, a signal stops the term in good order.
     pub fn catch_signals(&self) -> io::Result<Signals> {
         let _inside = self.runtime.enter();
-        Signals::catch(self.time_limit)
+        Signals::catch(self.time_limit.clone())
+    }
+
+    /// Without agents, a submitted job has no step to hear of its preemption.
+    fn sentinel(&self) -> Option<Sentinel> {
+        let is_alone = matches!(self.launcher, Launcher::Local(_)) && self.time_limit.is_some();
+        let allocation = Allocation::current().ok()?.filter(|_| is_alone)?;
+        let posted = Sentinel::post(&allocation.shares[0]);
+        posted
+            .inspect_err(|error| tracing::warn!("this job will not hear of its preemption: srun: {error}"))
+            .ok()
     }
 
     pub fn conduct(self, run: Run, plan: Plan, signals: Signals) -> anyhow::Result<Conclusion> {
+        let _sentinel = self.sentinel();
         let mut progress = report::Progress::start();
         let mut watch = |run: &Run| progress.show(run);
         let conclusion =

@@ -41,6 +41,10 @@ fn node_timeout(text: &str) -> Result<Duration, String> {
 }
 
 impl LauncherArgs {
+    pub fn node_timeout(&self) -> Duration {
+        self.node_timeout.unwrap_or(NODE_TIMEOUT)
+    }
+
     /// An item that runs tallyho itself has its worker's devices, not the allocation.
     fn is_local(&self) -> bool {
         match self.launcher {
@@ -105,7 +109,6 @@ impl LauncherArgs {
         if allocation.is_at_hand() && self.check_local(job, "").is_ok() {
             return Ok(None);
         }
-        Cluster::new(allocation, self.interface.as_deref(), self.node_timeout.unwrap_or(NODE_TIMEOUT))
-            .map(Some)
+        Cluster::new(allocation, self.interface.as_deref(), self.node_timeout()).map(Some)
     }
 }

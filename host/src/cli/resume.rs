@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeSet,
+    env, io,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use clap::ValueEnum;
@@ -21,7 +24,7 @@ use crate::{
     manifest,
     model::{Digest, ItemIndex, Job, Refusal, Versions, event::TermKind, text},
     program,
-    slurm::Submission,
+    slurm::{Setup, Submission},
 };
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -37,6 +40,9 @@ pub struct ResumeArgs {
     /// Accept the outcomes and checkpoints that an earlier version of the program made
     #[arg(long, help_heading = "Items")]
     keep_stale: bool,
+    /// Do not source the file that the run was submitted with
+    #[arg(long, help_heading = "Placement")]
+    pub no_setup: bool,
     #[command(flatten)]
     pub work: WorkArgs,
     #[command(flatten)]
@@ -59,9 +65,9 @@ impl ResumeArgs {
                 .iter()
                 .try_for_each(|submission| super::submit::check_not_queued(&run.dir, submission))?;
         }
-        if let Some(setup) = submission.and_then(|submission| Some(submission.setup?.file)) {
-            let submit = run.dir.command("submit resume");
-            tracing::info!("this run's jobs source {setup}; here it is not sourced, but it is by `{submit}`");
+        let has_work = run.ledger.counts.pending() > 0 || !self.redo.is_empty() || self.redo_ids.is_some();
+        if let Some(setup) = submission.and_then(|it| it.setup).filter(|_| has_work && !self.no_setup) {
+            return Err(start_again_after(&setup)?.into());
         }
         let plan = self.plan(&run, ProgramCheck::Now)?;
         if self.work.dry_run {
@@ -202,6 +208,28 @@ impl ResumeArgs {
             .filter_map(|kind| Some(format!("--redo {}", kind.to_possible_value()?.get_name())));
         Vec::from_iter(kinds.chain(self.redo_ids.as_ref().map(|_| "--redo-ids".into()))).join(" ")
     }
+}
+
+/// Becomes bash, which sources the `setup` and then becomes this command again. Gives the error if it cannot.
+fn start_again_after(setup: &Setup) -> io::Result<Refusal> {
+    tracing::info!("sourcing {}, as this run's jobs do; --no-setup goes without", setup.file);
+    // The setup is to find no arguments, and to print nothing among the results.
+    let script = format!(
+        "tallyho=(\"$@\"); set --\n{{\n{}}} >&2 </dev/null\ncd \"${{tallyho[0]}}\" && exec \"${{tallyho[@]:1}}\"",
+        setup.lines()
+    );
+    let mut words = Vec::from_iter(env::args_os().skip(1));
+    words.insert(
+        words.iter().position(|word| word == "resume").map_or(0, |verb| verb + 1),
+        "--no-setup".into(),
+    );
+    let mut bash = Command::new("bash");
+    let error = bash
+        .args(["-c", &script, "bash"])
+        .args([env::current_dir()?, env::current_exe()?])
+        .args(words)
+        .exec();
+    Ok(Refusal::new(format!("cannot start bash for the run's --setup: {error}")))
 }
 
 fn redone(plan: &Plan) -> &[ItemIndex] {

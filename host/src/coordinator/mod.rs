@@ -3,6 +3,7 @@
 mod book;
 mod capture;
 mod commit;
+mod deadline;
 mod dispatch;
 mod finalize;
 mod judging;
@@ -16,8 +17,9 @@ mod term;
 mod version;
 
 use book::Book;
+pub use deadline::TimeLimit;
 pub use launcher::{Cluster, Launcher, check_trust, place};
-pub use signals::{Signals, TimeLimit};
+pub use signals::Signals;
 
 use crate::{
     journal::SyncError,

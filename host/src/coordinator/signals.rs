@@ -1,24 +1,14 @@
 //! Turns signals into stops.
 
-use std::{
-    fs, io,
-    time::{Duration, Instant},
-};
+use std::{fs, io};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::deadline::{Deadline, TimeLimit};
 use crate::{
     model::{Stop, StopReason, Urgency},
     process::tree,
 };
-
-/// In a submitted job, SIGUSR1 is Slurm's warning that time is short.
-#[derive(Clone, Copy, Debug)]
-pub struct TimeLimit {
-    /// When the items that are still running after that must be gone, so that the job can end by itself.
-    pub kill_at: Option<Instant>,
-    pub grace: Duration,
-}
 
 /// From its making on, these signals wait to be asked for instead of ending the process.
 pub struct Signals {
@@ -30,9 +20,8 @@ pub struct Signals {
     /// Whether the workers are this process's children, so that Ctrl-Z can pause them.
     pub may_suspend: bool,
     interrupted: bool,
-    limit: Option<TimeLimit>,
-    /// The stops that follow the warning, the last one first.
-    due: Vec<(Instant, Urgency)>,
+    /// In a submitted job, where SIGUSR1 is Slurm's warning that time is short.
+    deadline: Option<Deadline>,
 }
 
 impl Signals {
@@ -49,8 +38,7 @@ impl Signals {
             suspension: unless_ignored(libc::SIGTSTP)?,
             may_suspend: true,
             interrupted: false,
-            limit,
-            due: Vec::new(),
+            deadline: limit.map(Deadline::new),
         })
     }
 
@@ -61,29 +49,19 @@ impl Signals {
         loop {
             let hangup = async { self.hangup.as_mut()?.recv().await };
             let suspension = async { self.suspension.as_mut()?.recv().await };
-            let due = async {
-                let &(at, urgency) = self.due.last()?;
-                tokio::time::sleep_until(at.into()).await;
-                Some(urgency)
-            };
+            let due = async { Some(self.deadline.as_mut()?.next().await) };
             let (name, urgency) = tokio::select! {
                 biased;
                 _ = self.terminate.recv() => ("SIGTERM", Urgency::Halt),
                 Some(()) = hangup => ("SIGHUP", Urgency::Halt),
                 _ = self.warning.recv() => {
-                    let Some(TimeLimit { kill_at, grace }) = self.limit else {
+                    let Some(deadline) = &mut self.deadline else {
                         return (stopped_by("SIGUSR1"), Urgency::Drain);
                     };
-                    // If that moment has passed, the limit has been raised since.
-                    if let Some(at) = kill_at.filter(|&at| at > Instant::now()) {
-                        self.due = vec![(at, Urgency::Kill), (at.checked_sub(grace).unwrap_or(at), Urgency::Halt)];
-                    }
+                    deadline.ask();
                     return short_of_time(Urgency::Drain);
                 }
-                Some(urgency) = due => {
-                    self.due.pop();
-                    return short_of_time(urgency);
-                }
+                Some(urgency) = due => return short_of_time(urgency),
                 _ = self.interrupt.recv() => match (so_far, std::mem::replace(&mut self.interrupted, true)) {
                     (Some(Urgency::Halt | Urgency::Kill), _) => ("Ctrl-C", Urgency::Kill),
                     (_, true) => ("Ctrl-C", Urgency::Halt),

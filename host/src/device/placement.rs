@@ -46,21 +46,26 @@ pub fn place(nodes: &[Inventory], settings: &Settings) -> Result<Placement, Refu
     let (gpus, problems) = claim_gpus(nodes, settings.device);
     let on_gpus = gpus.iter().any(|node| !node.is_empty());
     let seats = if on_gpus { gpu_seats(&gpus, settings)? } else { cpu_seats(nodes, settings)? };
-    let workers = worker_count(seats.len(), nodes.len(), settings)?;
-    let seat_of = |worker: usize| seats[worker % seats.len()];
+    let wanted = worker_count(seats.len(), nodes.len(), settings)?;
+    let is_shareable = |seat: &Seat| seat.gpus.iter().all(|found| !found.gpu.is_exclusive);
+    let workers =
+        (0..wanted).filter(|&worker| worker < seats.len() || is_shareable(&seats[worker % seats.len()]));
+    let workers = Vec::from_iter(workers);
+    let seat_of = |worker: &usize| seats[worker % seats.len()];
 
     let mut shares: Vec<_> = (nodes.iter().enumerate())
         .map(|(index, node)| {
-            let own = (0..workers).map(seat_of).filter(|seat| seat.node == index);
+            let own = workers.iter().map(seat_of).filter(|seat| seat.node == index);
             let near: Vec<&[usize]> =
                 own.map(|seat| seat.gpus.first().map_or(&[][..], |gpu| &gpu.near)).collect();
             cpus::share(&node.cpus, &near).into_iter()
         })
         .collect();
-    let slots: Vec<SlotPlan> = (0..workers)
+    let slots: Vec<SlotPlan> = (workers.iter())
         .map(|worker| {
             let seat = seat_of(worker);
-            let sharers = if on_gpus { (workers - worker % seats.len()).div_ceil(seats.len()) } else { 1 };
+            let is_shared = on_gpus && is_shareable(&seat);
+            let sharers = if is_shared { (wanted - worker % seats.len()).div_ceil(seats.len()) } else { 1 };
             let cpus = shares[seat.node].next().unwrap_or_default();
             SlotPlan {
                 node: seat.node,
@@ -71,7 +76,11 @@ pub fn place(nodes: &[Inventory], settings: &Settings) -> Result<Placement, Refu
             }
         })
         .collect();
-    let note = describe(nodes, &slots, gpus.iter().map(Vec::len).sum());
+    let mut note = describe(nodes, &slots, gpus.iter().map(Vec::len).sum());
+    if slots.len() < wanted {
+        note += &format!("; not {wanted}, as a GPU in exclusive mode takes only one");
+    }
+    note.extend(crowding(nodes, &slots));
     Ok(Placement { kernel_refusal: kernel_refusal(nodes, &slots), slots, note, problems })
 }
 
@@ -200,6 +209,15 @@ fn describe(nodes: &[Inventory], slots: &[SlotPlan], found: usize) -> String {
         Some((host, reason)) => format!("{note}; on {host}, {reason}"),
         None => note,
     }
+}
+
+fn crowding(nodes: &[Inventory], slots: &[SlotPlan]) -> Option<String> {
+    nodes.iter().enumerate().find_map(|(index, node)| {
+        let workers = slots.iter().filter(|slot| slot.node == index).count();
+        let (cpus, host) = (count(node.cores, "CPU"), &node.host);
+        (workers > node.cores)
+            .then(|| format!("; {workers} workers outnumber the {cpus} of {host}, and may wait for them"))
+    })
 }
 
 fn kernel_refusal(nodes: &[Inventory], slots: &[SlotPlan]) -> Option<Refusal> {

@@ -42,8 +42,21 @@ pub(super) struct Survey {
 
 /// Puts a question to a new child, which sees the GPUs of `visible` or else those that this process would.
 pub(super) async fn ask<T: DeserializeOwned>(question: Question, visible: Option<&str>) -> Result<T, String> {
+    ask_with(question, visible.map(|value| (VISIBLE_DEVICES, Some(value))).as_slice()).await
+}
+
+/// The child has these variables set, or removed.
+pub(super) async fn ask_with<T: DeserializeOwned>(
+    question: Question,
+    variables: &[(&str, Option<&str>)],
+) -> Result<T, String> {
     let mut child = Child::spawn(Role::Probe, |command| {
-        command.envs(visible.map(|value| (VISIBLE_DEVICES, value)));
+        for &(name, value) in variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
     })
     .map_err(|error| format!("a probe cannot be started: {error}"))?;
     let exchange = async {

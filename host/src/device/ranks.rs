@@ -21,6 +21,12 @@ pub fn place_ranks(nodes: &[Inventory], settings: &Settings, ranks: usize) -> Re
     if needed > room {
         placement = with_places(Some(needed.try_into().unwrap_or(u32::MAX)))?;
     }
+    if placement.slots.len() < ranks {
+        return Err(Refusal::new(format!(
+            "--mpi is {ranks}, but GPUs in exclusive mode take only one rank each"
+        ))
+        .hint("ask for more GPUs"));
+    }
     let slots = Vec::from_iter(pack(placement.slots, ranks).into_iter().take(wanted).map(slot));
     let kind = if on_gpus { "GPU" } else { "core" };
     let how =

@@ -5,16 +5,22 @@ use std::{
     fmt, ptr,
 };
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
+
+use super::library::LIBRARY;
 
 /// Calls a driver function, and turns its status into a `Result` that names it.
 macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::CudaError::check(
-            stringify!($function),
-            cudarc::driver::sys::$function($($argument),*) as u32,
-        )
-    };
+    (@type $argument:expr) => { _ };
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        use cudarc::driver::sys;
+        let wrapper: unsafe fn($($crate::driver::call!(@type $argument)),*) -> sys::CUresult = sys::$function;
+        let code = match $crate::driver::library::find(wrapper, concat!(stringify!($function), "\0")) {
+            Some(function) => function($($argument),*),
+            None => sys::CUresult::CUDA_ERROR_NOT_FOUND as u32,
+        };
+        $crate::driver::CudaError::check(stringify!($function), code)
+    }};
 }
 pub(super) use call;
 
@@ -64,10 +70,9 @@ impl CudaError {
     fn words(&self, name: &str) -> Option<String> {
         type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
         let mut words = ptr::null();
-        // SAFETY: an error exists only once the library is loaded. Both functions that are named here have
-        // this signature, and give either null or a static string.
+        // SAFETY: both functions that are named here have this signature, and give either null or a static string.
         unsafe {
-            sys::culib().get::<Describe>(name).ok()?(self.code, &mut words);
+            LIBRARY.as_ref()?.get::<Describe>(name).ok()?(self.code, &mut words);
             (!words.is_null()).then(|| CStr::from_ptr(words).to_string_lossy().into_owned())
         }
     }

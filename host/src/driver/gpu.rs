@@ -1,6 +1,8 @@
 //! What the driver says about the GPUs that this process sees.
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUuuid};
+use std::{env, path::Path};
+
+use cudarc::driver::sys::{CUcomputemode, CUdevice, CUdevice_attribute, CUuuid};
 use serde::{Deserialize, Serialize};
 
 use super::{CudaError, Driver, Version, call, text_in};
@@ -24,6 +26,9 @@ pub struct Gpu {
     pub capability: Version,
     /// As in `/sys/bus/pci/devices`, if the driver tells.
     pub pci_address: Option<String>,
+    /// It admits one process at a time.
+    #[serde(default)]
+    pub is_exclusive: bool,
 }
 
 impl Gpu {
@@ -64,6 +69,8 @@ impl Driver {
                 self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
+            is_exclusive: self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)? == EXCLUSIVE_PROCESS
+                && !has_mps(),
             pci_address: located.then(|| text_in(&address).to_lowercase()),
         })
     }
@@ -81,6 +88,14 @@ impl Driver {
         unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }?;
         Ok(value)
     }
+}
+
+const EXCLUSIVE_PROCESS: i32 = CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as i32;
+
+/// An MPS server is that one process, and serves many.
+fn has_mps() -> bool {
+    let pipes = env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
+    Path::new(&pipes).join("control").exists()
 }
 
 /// A UUID as `nvidia-smi -L` prints it.

@@ -6,6 +6,7 @@
 mod context;
 mod error;
 mod gpu;
+mod library;
 mod memory;
 mod module;
 pub mod nvml;
@@ -53,7 +54,7 @@ impl Unavailable {
     }
 }
 
-/// Proof that the driver is loaded and started. cudarc panics on any call without that.
+/// Proof that the driver is loaded and started.
 #[derive(Clone, Copy, Debug)]
 pub struct Driver {
     /// The newest CUDA that it supports.
@@ -66,17 +67,16 @@ impl Driver {
 
     /// Starts the driver, which creates no context and takes no memory of a GPU.
     pub fn start() -> Result<Self, Unavailable> {
-        // SAFETY: this loads the library that the system offers as its CUDA driver.
-        if !unsafe { sys::is_culib_present() } {
+        let Some(library) = &*library::LIBRARY else {
             return Err(Unavailable::new(
                 "no NVIDIA driver is installed (libcuda.so.1 cannot be loaded)",
                 "install the NVIDIA driver, or start a container with `--gpus all` or `--nv`",
             ));
-        }
-        // SAFETY: the library is present, and the symbols are only looked up.
+        };
+        // SAFETY: the symbols are only looked up.
         let is_driver = ["cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString"]
             .iter()
-            .all(|&name| unsafe { sys::culib().get::<*const ()>(name) }.is_ok());
+            .all(|&name| unsafe { library.get::<*const ()>(name) }.is_ok());
         if !is_driver {
             return Err(Unavailable::new(
                 "the libcuda.so that was found is not a CUDA driver",

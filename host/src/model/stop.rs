@@ -30,6 +30,8 @@ pub enum StopReason {
     /// The run folder could not be written for another cause.
     WriteFailed,
     NoWorkers,
+    /// By Slurm or by placement, before any work.
+    Refused,
     TakenOver,
 }
 

@@ -106,6 +106,8 @@ fn shield(command: &mut Command) {
     unsafe {
         command.pre_exec(|| {
             ignore_warnings();
+            // With this one Slurm begins a grace time, in which the child is to finish its work.
+            libc::signal(libc::SIGTERM, libc::SIG_IGN);
             Ok(())
         });
     }

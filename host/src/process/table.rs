@@ -27,6 +27,7 @@ pub struct Process {
     /// It is a copy of what started it, such as a subshell.
     pub is_fork: bool,
     pub catches_term: bool,
+    pub ignores_term: bool,
     /// It has been killed, or has begun to exit.
     pub is_dying: bool,
 }
@@ -65,6 +66,7 @@ impl Process {
             state,
             is_fork: field(9)? & FORKED_ONLY != 0,
             catches_term: field(34)? & 1 << (libc::SIGTERM - 1) != 0,
+            ignores_term: field(33)? & 1 << (libc::SIGTERM - 1) != 0,
             is_dying: field(9)? & EXITING != 0 || field(31)? & 1 << (libc::SIGKILL - 1) != 0,
         })
     }

@@ -24,6 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Children that some part of this process waits for. Every other child is a stray.
 static SUPERVISED: Mutex<BTreeMap<u32, Option<Role>>> = Mutex::new(BTreeMap::new());
 
+/// Strays that have outlasted that, and are not waited for again.
+static STUCK: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
 fn supervised() -> MutexGuard<'static, BTreeMap<u32, Option<Role>>> {
     SUPERVISED.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -49,6 +52,15 @@ pub fn spawn_supervised(
     Ok((child, Supervised(id)))
 }
 
+/// The same for another program than tallyho.
+pub fn spawn_spared(command: &mut std::process::Command) -> io::Result<(std::process::Child, Supervised)> {
+    let mut supervised = supervised();
+    let child = command.spawn()?;
+    let id = child.id();
+    supervised.insert(id, None);
+    Ok((child, Supervised(id)))
+}
+
 /// Makes this process the parent of its orphaned descendants.
 ///
 /// Children that it has already were inherited through `exec`, like the `tee` of `> >(tee log)`, and are spared.
@@ -65,9 +77,11 @@ pub fn end_strays() {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let supervised = supervised();
-        let strays: Vec<u32> = children().into_iter().filter(|id| !supervised.contains_key(id)).collect();
+        let stuck = stuck();
+        let mut strays = children();
+        strays.retain(|id| !supervised.contains_key(id) && !stuck.contains(id));
         if strays.is_empty() || Instant::now() > deadline {
-            return;
+            return STUCK.lock().unwrap_or_else(PoisonError::into_inner).extend(strays);
         }
         for pid in strays.into_iter().filter_map(|id| Pid::from_raw(id.cast_signed())) {
             // Both fail only for a child that has just been reaped.
@@ -77,6 +91,18 @@ pub fn end_strays() {
         drop(supervised);
         thread::sleep(Duration::from_micros(200));
     }
+}
+
+/// The children that [`end_strays`] has killed, and that have still not gone.
+pub fn stuck() -> BTreeSet<u32> {
+    let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_there = |pid| matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None));
+    stuck.retain(|id| Pid::from_raw(id.cast_signed()).is_some_and(is_there));
+    stuck.clone()
+}
+
+pub fn is_stuck(id: u32) -> bool {
+    stuck().contains(&id)
 }
 
 /// Ends every descendant, and then this process, without running any library's exit handlers.

@@ -8,7 +8,10 @@ use std::{
 };
 
 use super::Attempt;
-use crate::model::{DeviceUuid, Refusal};
+use crate::{
+    device,
+    model::{DeviceUuid, Refusal},
+};
 
 /// Each tells some numerical library how many threads to start.
 const THREAD_COUNTS: [&str; 6] = [
@@ -29,7 +32,7 @@ pub struct Environment(Vec<(String, OsString)>);
 
 impl Environment {
     /// What stays the same for all the items of a worker that has this many CPUs.
-    pub fn for_worker(cpus: usize, temporary: Option<&Path>) -> Self {
+    pub fn for_worker(cpus: usize, temporary: Option<&Path>, indices: Option<&str>) -> Self {
         // A container may not see that folder, so it gets no copy.
         let mut this = Self(Vec::from_iter(temporary.map(|folder| ("TMPDIR".to_owned(), folder.into()))));
         // The others override OpenMP's count, so they must repeat it where the user chose it.
@@ -45,13 +48,18 @@ impl Environment {
                 this.set(name, value);
             }
         }
+        if let Some(indices) = indices {
+            this.set("CUDA_VISIBLE_DEVICES", indices);
+            this.set(device::ORDER.0, device::ORDER.1);
+        }
         this
     }
 
     /// The same for a rank of an MPI program, which sees only its own GPU.
-    pub fn for_rank(cpus: usize, temporary: &Path, gpu: Option<&DeviceUuid>) -> Self {
-        let mut this = Self::for_worker(cpus, Some(temporary));
-        this.set("CUDA_VISIBLE_DEVICES", gpu.map_or("", |uuid| &uuid.0));
+    pub fn for_rank(cpus: usize, temporary: &Path, gpu: Option<&DeviceUuid>, index: Option<&str>) -> Self {
+        let mut this = Self::for_worker(cpus, Some(temporary), index);
+        this.set("CUDA_VISIBLE_DEVICES", index.or(gpu.map(|uuid| &*uuid.0)).unwrap_or_default());
+        this.0.push(("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into()));
         this
     }
 
@@ -86,6 +94,7 @@ impl Environment {
 
     fn set(&mut self, name: &str, value: impl Into<OsString>) {
         let value = value.into();
+        self.0.retain(|(known, _)| known.strip_prefix(CONTAINER_PREFIX).unwrap_or(known) != name);
         self.0.extend([(format!("{CONTAINER_PREFIX}{name}"), value.clone()), (name.to_owned(), value)]);
     }
 

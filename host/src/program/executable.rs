@@ -68,3 +68,7 @@ pub fn first_bytes(path: &Path) -> Vec<u8> {
     let _ = File::open(path).and_then(|file| file.take(256).read_to_end(&mut bytes));
     bytes
 }
+
+pub fn is_of_the_system(path: &Path) -> bool {
+    ["/bin", "/sbin", "/usr/bin", "/usr/sbin"].iter().any(|folder| path.starts_with(folder))
+}

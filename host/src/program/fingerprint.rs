@@ -37,13 +37,14 @@ pub fn survey(program: &Program, mut past: Past) -> Result<Snapshot, Refusal> {
 
 /// The latest version with the edits that its files have had since.
 ///
-/// What is merely gone has not changed, as this may be another machine. Nor do variables count, and packages only
-/// for a process that `has_run` items itself.
+/// What is merely gone has not changed, as this may be another machine. Nor do variables or the system's own
+/// programs count, and packages only for a process that `has_run` items itself.
 pub fn review(program: &Program, mut past: Past, has_run: bool) -> Result<Snapshot, Refusal> {
     let mut now = look(program, &mut past, has_run)?;
     let mut edited = past.versions.latest().cloned().unwrap_or_default();
     for (name, part) in std::mem::take(&mut now.fingerprint.0) {
         match edited.0.get_mut(&name) {
+            _ if now.paths.get(&name).is_some_and(|path| executable::is_of_the_system(path)) => {}
             Some(then) if part.role.is_file() || (has_run && part.role == Role::Package) => {
                 (then.sha256, then.bytes) =
                     (part.sha256, if then.role == Role::Unsorted { 0 } else { part.bytes });

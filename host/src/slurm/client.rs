@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::environment;
+use crate::process::tree;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -34,7 +35,9 @@ pub fn command(name: &str) -> Command {
 /// What it printed to stdout. Warnings, such as those of a site's submit filter, are passed on.
 pub fn output(command: &mut Command) -> Result<String, ClientError> {
     let name = command.get_program().to_string_lossy().into_owned();
-    let output = command.output().map_err(|error| ClientError::NotRun(name.clone(), error))?;
+    let spawned = tree::spawn_spared(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
+    let output = spawned.and_then(|(child, _spared)| child.wait_with_output());
+    let output = output.map_err(|error| ClientError::NotRun(name.clone(), error))?;
     let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
     if !output.status.success() {
         return Err(ClientError::Failed(if said.is_empty() {

@@ -14,6 +14,8 @@ const SETTINGS: &[&str] = &[
     "SLURM_ACCOUNT",
     "SLURM_TIME_FORMAT",
     "SLURM_ROOT",
+    "SLURM_NETWORK",
+    "SLURM_PMIX_*",
     "PMIX_MCA_*",
     "PMIX_INSTALL_PREFIX",
 ];
@@ -39,7 +41,10 @@ fn is_among(name: &str, patterns: &[&str]) -> bool {
 }
 
 fn is_set_by_slurm(name: &str) -> bool {
-    is_among(name, &["SLURM_*", "SLURMD_*", "SRUN_*", "PMIX_*", "PMI_*"]) && !is_among(name, SETTINGS)
+    // Slurm's plugin sets these for its own use in a step.
+    let is_setting =
+        is_among(name, SETTINGS) && !is_among(name, &["SLURM_PMIX_MAPPING_SERV", "SLURM_PMIX_ABORT_*"]);
+    is_among(name, &["SLURM_*", "SLURMD_*", "SRUN_*", "PMIX_*", "PMI_*"]) && !is_setting
 }
 
 pub(super) fn remove(command: &mut Command, unwanted: impl Fn(&str) -> bool) {
@@ -65,11 +70,33 @@ pub(super) fn leave_step(command: &mut Command) {
 }
 
 /// For a worker. Libraries that find themselves in a task of a step take the other tasks for their peers:
-/// Open MPI aborts, and PyTorch Lightning waits for them.
+/// Open MPI aborts, and PyTorch Lightning waits for them. `mpirun` takes the old spellings of the job's id and
+/// nodes for the sign of an allocation that is its own to fill.
 pub fn hide_task(command: &mut Command) {
     if env::var_os("SLURM_JOB_ID").is_some() {
         remove(command, |name| {
-            is_set_by_slurm(name) && !is_among(name, OF_THE_JOB) && !is_among(name, OF_THE_NODE)
+            let is_shown = is_among(name, OF_THE_JOB) || is_among(name, OF_THE_NODE);
+            (is_set_by_slurm(name) && !is_shown) || is_among(name, &["SLURM_JOBID", "SLURM_NODELIST"])
         });
     }
+}
+
+/// Slurm's counts for one of so many `workers` on this node, which is bound to these `cpus` and `gpus`.
+///
+/// Scripts size their thread pools and caches by them.
+pub fn share(workers: usize, cpus: usize, gpus: usize) -> Vec<(String, String)> {
+    if env::var_os("SLURM_JOB_ID").is_none() {
+        return Vec::new();
+    }
+    let part = |name| Some((env::var(name).ok()?.parse::<usize>().ok()? / workers.max(1)).max(1));
+    // Where jobs are not confined, a worker is bound to more than is its due.
+    let cpus = part("SLURM_CPUS_ON_NODE").map_or(cpus, |due| due.min(cpus));
+    let counts = [
+        ("SLURM_CPUS_PER_TASK", Some(cpus)),
+        ("SLURM_CPUS_ON_NODE", Some(cpus)),
+        ("SLURM_CPUS_PER_GPU", env::var_os("SLURM_CPUS_PER_GPU").map(|_| (cpus / gpus.max(1)).max(1))),
+        ("SLURM_GPUS_ON_NODE", env::var_os("SLURM_GPUS_ON_NODE").map(|_| gpus)),
+        ("SLURM_MEM_PER_NODE", part("SLURM_MEM_PER_NODE")),
+    ];
+    counts.into_iter().filter_map(|(name, count)| Some((name.to_owned(), count?.to_string()))).collect()
 }

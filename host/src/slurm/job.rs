@@ -1,6 +1,10 @@
 //! A batch job: where it stands, and how it is cancelled or requeued.
 
-use std::{env, fmt, process::Command, time::Duration};
+use std::{
+    env, fmt,
+    process::Command,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +47,9 @@ pub struct Standing {
     /// It is being ended at its time limit, or for another job's sake.
     #[serde(skip)]
     pub is_evicted: bool,
+    /// The latter.
+    #[serde(skip)]
+    pub is_preempted: bool,
 }
 
 impl fmt::Display for Standing {
@@ -66,6 +73,7 @@ impl Standing {
             time_left: None,
             restarts: 0,
             is_evicted: false,
+            is_preempted: false,
         }
     }
 
@@ -94,9 +102,10 @@ impl Job {
     }
 
     pub fn standing(&self) -> Standing {
-        let fields = "--Format=State:|,RestartCnt:|,TimeLeft:|,PreemptTime:|,Reason:|,Name:|";
+        let fields = "--Format=State:|,RestartCnt:|,TimeLeft:|,PreemptTime:|,EndTime:|,Reason:|,Name:|";
         let mut squeue = self.command("squeue");
         squeue.args(["--noheader", "--all", "--states=all", fields]).arg(format!("--jobs={}", self.id));
+        squeue.env("SLURM_TIME_FORMAT", "%s");
         let forgotten = || Standing::new(self, Phase::Ended, "it is no longer listed");
         match client::output(&mut squeue) {
             Ok(listed) => listed.lines().find_map(|line| self.read(line)).unwrap_or_else(forgotten),
@@ -107,7 +116,8 @@ impl Job {
 
     fn read(&self, line: &str) -> Option<Standing> {
         let fields = line.strip_suffix(&format!("|{}|", self.name))?;
-        let [state, restarts, left, preempted, reason] = Vec::from_iter(fields.splitn(5, '|'))[..] else {
+        let [state, restarts, left, preempted, end, reason] = Vec::from_iter(fields.splitn(6, '|'))[..]
+        else {
             return None;
         };
         let (phase, detail) = match state {
@@ -119,9 +129,13 @@ impl Job {
             | "DEADLINE" | "OUT_OF_MEMORY" | "REVOKED" => (Phase::Ended, state),
             _ => (Phase::Running, state),
         };
-        let is_evicted = reason == "TimeLimit" || preempted.starts_with(|c: char| c.is_ascii_digit());
-        let (time_left, restarts) = (time::parse(left), restarts.parse().unwrap_or(0));
-        Some(Standing { time_left, restarts, is_evicted, ..Standing::new(self, phase, detail) })
+        let is_preempted = preempted.starts_with(|c: char| c.is_ascii_digit());
+        // A grace time brings the end forward, but leaves the limit as it was.
+        let end = end.parse().ok().filter(|_| is_preempted).map(|end| UNIX_EPOCH + Duration::from_secs(end));
+        let grace = end.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
+        let (time_left, restarts) = (grace.or(time::parse(left)), restarts.parse().unwrap_or(0));
+        let is_evicted = is_preempted || reason == "TimeLimit";
+        Some(Standing { time_left, restarts, is_evicted, is_preempted, ..Standing::new(self, phase, detail) })
     }
 
     pub fn cancel(&self) -> Result<(), ClientError> {
@@ -154,11 +168,11 @@ mod tests {
     #[test]
     fn a_job_with_the_same_id_and_another_name_is_not_ours() {
         let job = Job { id: 7, name: "a|b".into(), cluster: None };
-        assert!(job.read("RUNNING|0|9:59|N/A|None|other|").is_none());
-        let standing = job.read("COMPLETING|1|INVALID|N/A|TimeLimit|a|b|").unwrap();
+        assert!(job.read("RUNNING|0|9:59|N/A|9|None|other|").is_none());
+        let standing = job.read("COMPLETING|1|INVALID|N/A|9|TimeLimit|a|b|").unwrap();
         assert!(standing.phase == Phase::Running && standing.is_evicted && !standing.is_undisturbed());
         assert_eq!(
-            job.read("PENDING|0|1:00|N/A|Resources|a|b|").unwrap().to_string(),
+            job.read("PENDING|0|1:00|N/A|N/A|Resources|a|b|").unwrap().to_string(),
             "Slurm job 7 is queued (Resources)"
         );
     }

@@ -8,6 +8,7 @@ pub mod environment;
 mod hostlist;
 mod job;
 mod options;
+pub mod preemption;
 mod script;
 pub mod step;
 mod submission;
@@ -15,7 +16,7 @@ pub mod time;
 
 pub use allocation::{Allocation, Share, node_name};
 pub use contact::Contact;
-pub use job::{Job, Phase};
-pub use options::Options;
+pub use job::{Job, Phase, Standing};
+pub use options::{Options, spell_out};
 pub use script::Script;
 pub use submission::{Setup, Start, Submission};

@@ -26,6 +26,29 @@ const ALTERNATIVES: [&[&str]; 3] = [
 /// Options that make no sense for a later job.
 const ONCE: [&str; 7] = ["--hold", "-H", "--begin", "-b", "--dependency", "-d", "--deadline"];
 
+/// The long options of `sbatch`, up to release 26.05.
+const NAMES: &str = "\
+    account acctg-freq array batch bb bbf begin chdir cluster-constraint clusters comment \
+    consolidate-segments constraint container container-id container-type context contiguous core-spec \
+    cores-per-socket cpu-freq cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution error \
+    exclude exclusive export export-file extra extra-node-info get-user-env gid gpu-bind gpu-freq gpus \
+    gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint hold ignore-pbs input job-name \
+    kill-on-invalid-dep licenses mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu \
+    mincpus network nice no-kill no-requeue nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu \
+    ntasks-per-node ntasks-per-socket oom-kill-step open-mode output overcommit oversubscribe parsable \
+    partition prefer priority profile propagate qos reboot requeue reservation resv-ports segment signal \
+    sockets-per-node spread-job spread-segments stepmgr switches test-only thread-spec threads-per-core \
+    time time-min tmp tres-bind tres-per-task uid use-min-nodes wait wait-all-nodes wckey wrap";
+
+/// `word` with its option's whole name. `sbatch` takes any start of a name that is the start of no other.
+pub fn spell_out(word: &str) -> Option<String> {
+    let (start, rest) = (name_of(word).strip_prefix("--")?, &word[name_of(word).len()..]);
+    let [name] = Vec::from_iter(NAMES.split(' ').filter(|name| name.starts_with(start)))[..] else {
+        return None;
+    };
+    Some(format!("--{name}{rest}"))
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Options(Vec<String>);
@@ -110,7 +133,7 @@ impl Options {
     }
 
     pub fn asks_for_cpus(&self) -> bool {
-        self.has(&["--cpus-per-task", "--cpus-per-gpu", "--mincpus", "--exclusive", "-n"])
+        self.has(&["--cpus-per-task", "--cpus-per-gpu", "--mincpus", "--exclusive", "-n", "--tres-per-task"])
             || self.0.iter().any(|word| word.starts_with("--ntasks"))
     }
 }

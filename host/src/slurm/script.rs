@@ -8,7 +8,17 @@ use crate::model::{Refusal, text::shell_word};
 pub struct Script {
     /// The user's come last, and so win.
     options: Options,
+    has_own_cpus: bool,
     text: String,
+}
+
+impl Setup {
+    /// For bash. They leave it in any folder.
+    pub fn lines(&self) -> String {
+        let (file, cwd) = (shell_word(&self.file), shell_word(&self.cwd));
+        let complaint = format!("error: --setup {} failed", self.file);
+        format!("cd {cwd} || exit\nsource {file} || {{ echo {} >&2; exit 2; }}\n", shell_word(&complaint))
+    }
 }
 
 impl Script {
@@ -16,6 +26,7 @@ impl Script {
     pub fn new(
         name: &str,
         given: &Options,
+        cpus_per_gpu: u32,
         drain: Duration,
         cwd: &str,
         setup: Option<&Setup>,
@@ -29,22 +40,29 @@ impl Script {
         ];
         words.extend((!given.has(&["--job-name"])).then(|| format!("--job-name={name}")));
         // Slurm's own default is one CPU a node, however many GPUs it is to feed.
-        let gpus = given.gpus_per_node().filter(|&gpus| gpus > 1 && !given.asks_for_cpus());
-        words.extend(gpus.map(|gpus| format!("--mincpus={gpus}")));
+        let has_own_cpus = given.asks_for_gpus() && !given.asks_for_cpus();
+        words.extend(has_own_cpus.then(|| match given.gpus_per_node() {
+            Some(gpus) => format!("--mincpus={}", gpus.saturating_mul(cpus_per_gpu)),
+            None => format!("--cpus-per-gpu={cpus_per_gpu}"),
+        }));
         let options = given.after(words);
 
         let mut text = String::from("#!/bin/bash\n");
         text.extend(options.words().iter().map(|word| format!("#SBATCH {}\n", directive(word))));
-        let enter = |folder| format!("cd {} || exit\n", shell_word(folder));
         text += "\n# Until tallyho listens for it, Slurm's warning would end the job.\ntrap '' USR1\n";
-        if let Some(Setup { file, cwd }) = setup {
-            let complaint = shell_word(&format!("error: --setup {file} failed")).into_owned();
-            text += &enter(cwd);
-            text += &format!("source {} || {{ echo {complaint} >&2; exit 2; }}\n", shell_word(file));
-        }
-        text += &enter(cwd);
+        text.extend(setup.map(Setup::lines));
+        text += &format!("cd {} || exit\n", shell_word(cwd));
         text += &format!("exec {}\n", Vec::from_iter(command.iter().map(|word| shell_word(word))).join(" "));
-        Self { options, text }
+        Self { options, has_own_cpus, text }
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Whether its CPUs are tallyho's choice, and not the user's.
+    pub fn asks_for_own_cpus(&self) -> bool {
+        self.has_own_cpus
     }
 
     pub fn text(&self) -> &str {
@@ -68,7 +86,13 @@ impl Script {
 
     /// Submits the copy of the script at `path`. The job's output goes to `log`, unless the user has said otherwise.
     pub fn submit(&self, path: &Path, log: &Path) -> Result<Job, Refusal> {
-        let first = ["--parsable".into(), format!("--output={}", file_pattern(&log.to_string_lossy()))];
+        let mut first =
+            vec!["--parsable".into(), format!("--output={}", file_pattern(&log.to_string_lossy()))];
+        // There, one item that runs out of memory would end the whole script. Releases before 24.11 lack the flag.
+        let configuration = client::output(client::command("scontrol").args(["show", "config"]));
+        first.extend(
+            configuration.is_ok_and(|it| it.contains("OOMKillStep")).then(|| "--oom-kill-step=0".into()),
+        );
         let printed = client::output(self.sbatch(&first).arg(path)).map_err(refused)?;
         let answer = printed.lines().last().unwrap_or_default().trim();
         let (id, cluster) =

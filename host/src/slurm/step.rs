@@ -1,4 +1,4 @@
-//! The `srun` commands that start agents and the ranks of MPI items, and what `srun` says of its tasks.
+//! The `srun` commands that start agents, the ranks of MPI items and a sentinel, and what `srun` says of its tasks.
 
 use std::{
     env, io,
@@ -6,8 +6,17 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{Share, environment, hostlist};
+use super::{Share, client, environment, hostlist};
 use crate::{process::Role, rundir::LaunchRef};
+
+/// How `srun` says that it will not even try to start a step.
+pub const REFUSALS: [&str; 4] =
+    ["Unable to create step", "srun: fatal:", "nvalid MPI type", "srun: unrecognized option"];
+
+/// With what it said.
+#[derive(Debug, thiserror::Error)]
+#[error("Slurm refused a step: {0}")]
+pub struct Refused(pub String);
 
 /// The nodes that one step can serve, as they have the same share. Most jobs have only one such group.
 pub fn groups(job: &[Share]) -> Vec<Vec<&Share>> {
@@ -16,10 +25,28 @@ pub fn groups(job: &[Share]) -> Vec<Vec<&Share>> {
     sorted.chunk_by(|a, b| is_even && a.cpus == b.cpus).map(<[_]>::to_vec).collect()
 }
 
-/// Slurm refuses a step's `--gres` unless all nodes of the job have that many, and only on a single node does it
-/// grant all of a step's `--gpus`.
-fn gpus_per_node(job: &[Share]) -> Option<usize> {
-    job.first().map(|first| first.gpus).filter(|&gpus| job.iter().all(|share| share.gpus == gpus))
+/// If it is the same on all.
+fn gpus_per_node<'a>(nodes: impl IntoIterator<Item = &'a Share>) -> Option<usize> {
+    let mut counts = nodes.into_iter().map(|share| share.gpus);
+    counts.next().filter(|&first| counts.all(|gpus| gpus == first))
+}
+
+/// Asks for all the GPUs of `nodes`.
+///
+/// Where a job's nodes differ, 22.05 refuses a `--gres` that not all of them could meet, and grants all of `--gpus`
+/// only on a single node. 24.11 takes the former, and waits for ever for the latter on the lesser node.
+fn gpu_request(job: &[Share], nodes: &[&Share]) -> Option<String> {
+    let is_even = gpus_per_node(job).is_some();
+    let is_recent = || {
+        let printed = client::output(client::command("srun").arg("--version")).unwrap_or_default();
+        printed.split([' ', '.']).find_map(|word| word.parse::<u32>().ok()) >= Some(23)
+    };
+    match gpus_per_node(nodes.iter().copied()) {
+        Some(0) if is_even => None,
+        _ if nodes.iter().all(|share| share.gpus == 0) => Some("--gres=none".into()),
+        Some(each) if is_even || is_recent() => Some(format!("--gres=gpu:{each}")),
+        _ => Some(format!("--gpus={}", nodes.iter().map(|share| share.gpus).sum::<usize>())),
+    }
 }
 
 /// Starts an agent on each node of a group, with all that the job has there.
@@ -37,10 +64,26 @@ pub fn ranks(job: &[Share], places: &[&Share], launch: &LaunchRef) -> io::Result
     let mut nodes = places.to_vec();
     nodes.dedup();
     let mut srun = srun("tallyho-ranks", job, places, &nodes);
-    srun.args([format!("--nodes={}", nodes.len()), "--distribution=arbitrary".into()]);
+    // From 23.11.4 on, Slurm refuses `--nodes` beside this, also as a variable.
+    srun.arg("--distribution=arbitrary").env_remove("SLURM_JOB_NUM_NODES");
     // Each rank binds itself, to CPUs and a GPU that it can have only if the step has them all.
     srun.args(["--whole", "--overcommit", "--mpi=pmix", "--kill-on-bad-exit=1", "--quiet"]);
     with_task(srun, Role::Rank, launch)
+}
+
+/// Starts a task that uses nothing, and ends with its stdin or at SIGTERM.
+pub fn sentinel(share: &Share) -> Command {
+    let mut srun = srun("tallyho-sentinel", &[], &[share], &[]);
+    srun.args([
+        "--nodes=1",
+        "--cpus-per-task=1",
+        "--mpi=none",
+        "--quiet",
+        "/bin/sh",
+        "-c",
+        "trap '' USR1; read _ || :",
+    ]);
+    srun
 }
 
 fn srun(name: &str, job: &[Share], tasks: &[&Share], nodes: &[&Share]) -> Command {
@@ -48,6 +91,8 @@ fn srun(name: &str, job: &[Share], tasks: &[&Share], nodes: &[&Share]) -> Comman
     environment::leave_step(&mut srun);
     // In a group of its own, it does not pass the terminal's Ctrl-C on to its tasks.
     srun.process_group(0).stdin(Stdio::null());
+    // Some sites end a whole step, on all its nodes, when one of its processes runs out of memory.
+    srun.env("SLURM_OOM_KILL_STEP", "0");
     let list = Vec::from_iter(tasks.iter().map(|share| share.node.as_str())).join(",");
     srun.args([
         format!("--job-name={name}"),
@@ -55,10 +100,7 @@ fn srun(name: &str, job: &[Share], tasks: &[&Share], nodes: &[&Share]) -> Comman
         format!("--nodelist={list}"),
     ]);
     srun.args(["--overlap", "--export=ALL"]);
-    let gpus: usize = nodes.iter().map(|share| share.gpus).sum();
-    let request = gpus_per_node(job).map_or(format!("--gpus={gpus}"), |each| format!("--gres=gpu:{each}"));
-    srun.args((gpus > 0).then_some(request));
-    srun.args((gpus == 0 && gpus_per_node(job).is_none()).then_some("--gres=none"));
+    srun.args(gpu_request(job, nodes));
     srun
 }
 

@@ -21,6 +21,8 @@ pub struct Setup {
     pub options: Object,
     /// One CPU, or the GPUs that `CUDA_VISIBLE_DEVICES` names in the worker's environment.
     pub devices: Vec<Device>,
+    /// What those GPUs are called for a program, unless they have no indices.
+    pub indices: Option<String>,
     /// The worker's share of the CPUs.
     pub cpus: Vec<usize>,
     /// How many workers share each of its GPUs, itself included.
@@ -50,6 +52,8 @@ pub enum Greeting {
     Ready(Vec<Device>),
     /// Why it can run nothing.
     Unfit(String),
+    /// Nor could any other, as Slurm will not have it.
+    Refused(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ pub use program::rank_main;
 
 use crate::{
     model::{Code, Device, ErrorKind, Input, InputStamp, ItemError, Job, Problem, text},
-    process,
+    process, slurm,
     wire::worker::{Farewell, Greeting, Reply, Report, Setup, Task},
 };
 
@@ -33,7 +33,9 @@ pub fn main() -> anyhow::Result<()> {
     let mut runner = match start(&setup, agent.socket()) {
         Ok(runner) => runner,
         Err(error) => {
-            agent.send(&Greeting::Unfit(format!("{error:#}")))?;
+            let greeting =
+                if error.is::<slurm::step::Refused>() { Greeting::Refused } else { Greeting::Unfit };
+            agent.send(&greeting(format!("{error:#}")))?;
             return Ok(());
         }
     };

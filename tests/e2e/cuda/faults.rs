@@ -56,11 +56,8 @@ fn a_gpu_that_fails_everything_is_quarantined_and_its_items_finish_elsewhere() {
 fn a_gpu_that_computes_wrongly_fails_its_probe() {
     let machine = Machine::new("2 --fault 0:wrong");
     // The healthy GPU's first item lasts until the other has failed three.
-    let faulty = &machine.uuids("")[0];
-    let script = format!(
-        "if [ $CUDA_VISIBLE_DEVICES = {faulty} ]; then echo >> failures; exit 1; fi
-        until [ $(cat failures | wc -l) -ge 3 ]; do sleep 0.01; done"
-    );
+    let script = "if [ $CUDA_VISIBLE_DEVICES = 0 ]; then echo >> failures; exit 1; fi
+        until [ $(cat failures | wc -l) -ge 3 ]; do sleep 0.01; done";
     machine.scratch.write("item.sh", script);
     machine.scratch.write("items.jsonl", "{}\n".repeat(8));
     machine

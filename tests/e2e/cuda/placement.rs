@@ -25,7 +25,11 @@ fn occupy(machine: &Machine, variables: &str, count: usize, flags: &str) -> Vec<
         .tallyho(&format!("{variables} exec items.jsonl --out run --item-timeout 60s {flags} -- sh item.sh"))
         .exits(0);
     let outcomes = machine.outcomes();
-    assert!(outcomes.iter().all(|outcome| outcome["record"]["sees"] == uuid_of(outcome)), "{outcomes:?}");
+    for outcome in &outcomes {
+        let sees = outcome["record"]["sees"].as_str().unwrap();
+        assert_eq!(machine.uuids(&format!("CUDA_VISIBLE_DEVICES={sees}")), [uuid_of(outcome)]);
+        assert!(sees.starts_with("MIG-") || sees.parse::<u32>().is_ok(), "{sees}");
+    }
     sorted(outcomes.iter().map(uuid_of))
 }
 
@@ -92,6 +96,33 @@ fn every_gpu_is_used_before_any_is_shared() {
     let all = machine.uuids("");
     assert_eq!(occupy(&machine, "", 3, "--workers 3"), sorted([&all[0], &all[1], &all[0]]));
     assert_eq!(occupy(&machine, "", 4, "--workers-per-gpu 2"), sorted([&all[..], &all[..]].concat()));
+}
+
+#[test]
+fn a_gpu_in_exclusive_mode_is_not_shared() {
+    let machine = Machine::new("2 --fault 0:exclusive");
+    let all = machine.uuids("");
+    assert_eq!(occupy(&machine, "", 3, "--workers-per-gpu 2"), sorted([&all[0], &all[1], &all[1]]));
+    machine.tallyho("devices --workers-per-gpu 2").exits(0).says("3 workers").says("exclusive mode");
+}
+
+#[test]
+fn the_driver_is_loaded_before_a_toolkits_stub() {
+    let machine = Machine::new("1");
+    machine.scratch.write("stub.c", "int cuInit(unsigned flags) { return 34; }");
+    assert!(
+        machine
+            .scratch
+            .program("cc")
+            .args(["-shared", "-o", "libcuda.so", "stub.c"])
+            .finish()
+            .status
+            .success()
+    );
+    let stubbed = r#"sh -c 'LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH exec "$0" devices --device cuda'"#;
+    let mut command = machine.scratch.program(crate::support::checkout().join("tests/emulate-gpus"));
+    command.args(["1", "--"]).args(shlex::split(stubbed).unwrap()).arg(crate::support::BINARY);
+    crate::support::Finished::from(command.finish()).exits(0).says("Emulated GPU");
 }
 
 #[test]

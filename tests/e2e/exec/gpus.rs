@@ -24,7 +24,12 @@ fn an_item_sees_only_its_own_gpus() {
     let mut all = BTreeSet::new();
     for outcome in scratch.records("run") {
         let uuids = outcome["devices"].as_array().unwrap().iter().map(|gpu| gpu["uuid"].as_str().unwrap());
-        assert_eq!(outcome["record"]["visible"], uuids.clone().collect::<Vec<_>>().join(","));
+        let indices = outcome["record"]["visible"].as_str().unwrap();
+        assert!(["0,1", "2,3"].contains(&indices), "{indices}");
+        let mut devices = scratch.program(checkout().join("tests/emulate-gpus"));
+        devices.env("CUDA_VISIBLE_DEVICES", indices).args(["4", "--", BINARY, "devices"]);
+        let listed = Finished::from(devices.finish()).stdout;
+        assert!(uuids.clone().all(|uuid| listed.contains(uuid)), "{listed}");
         all.extend(uuids.map(str::to_owned));
     }
     assert_eq!(all.len(), 4);

@@ -5,7 +5,7 @@ use std::{fs, thread, time::Duration};
 use rustix::process::Signal;
 
 use super::{assert_failed, await_file, exec, pid_in, python, with_items};
-use crate::support::{Running, Scratch, is_running, send, wait_until};
+use crate::support::{Finish, Finished, Running, Scratch, is_running, send, wait_until};
 
 /// Saves at SIGTERM and then claims success, below a wrapper that does not pass the signal on.
 fn start_saver(flags: &str) -> (Scratch, Running) {
@@ -153,4 +153,22 @@ fn resume_ends_what_was_left_running_but_not_in_a_copy_of_the_run() {
     scratch.tallyho("resume run").exits(0).says(&format!("sleep (process {pid})"));
     assert!(survived && !is_running(pid));
     assert!(!fs::exists(scratch.read("tmp").trim()).unwrap());
+}
+
+#[test]
+fn a_slot_stays_closed_until_its_killed_program_has_gone() {
+    let scratch = with_items(&["stuck", "next"]);
+    scratch.write(
+        "job.sh",
+        "[ $1 = next ] && exec touch next; echo $$ > pid.new; mv pid.new pid; exec sleep 600",
+    );
+    let running = scratch.start(&exec("--item-timeout 2s --grace 0 -- sh job.sh {id}"));
+    await_file(&scratch, "pid");
+    // As a driver can, a debugger holds on to a process that has been killed.
+    let hold = "import ctypes, os, time\n\
+        assert ctypes.CDLL(None).ptrace(0x4206, int(open('pid').read()), 0, 0) == 0\n\
+        time.sleep(9); assert not os.path.exists('next')";
+    Finished::from(scratch.program("python3").args(["-c", hold]).finish()).exits(0);
+    running.wait().exits(1).says("was killed and has not gone");
+    assert!(scratch.path("next").exists());
 }

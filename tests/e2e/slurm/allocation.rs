@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Login, devices};
+use super::{Login, RELEASES, devices};
 use crate::support::{Finish, checkout, tools};
 
 #[test]
@@ -59,24 +59,42 @@ fn a_run_takes_its_slots_from_all_nodes_in_turn_unless_it_is_told_to_stay() {
 #[test]
 fn agents_get_their_share_of_cpus_and_nothing_stale_reaches_them() {
     let Some(login) = Login::new() else { return };
-    let stale =
-        "SLURM_CPU_BIND=mask_cpu:0xF0 SLURM_MEM_PER_NODE=999999 SLURM_EXPORT_ENV=NONE PMIX_RANK=7 MINE=kept";
+    let stale = "SLURM_CPU_BIND=mask_cpu:0xF0 SLURM_MEM_PER_NODE=999999 SLURM_EXPORT_ENV=NONE PMIX_RANK=7 MINE=kept SLURM_PMIX_TIMEOUT=99 SLURM_NETWORK=none";
     let exec = "tallyho exec --range 1..2 --out run --workers 2 --stdout env -- env";
     login.run(&format!("salloc -N2 -c3 env {stale} {exec}")).exits(0);
     for id in [1, 2] {
         let seen = format!("\n{}", login.read(&format!("run/outputs/{id}/env")));
-        for kept in ["SLURM_CPUS_PER_TASK=3\n", "MINE=kept\n", "SLURM_CONF=", "SLURM_JOB_ID="] {
+        for kept in
+            ["SLURM_PMIX_TIMEOUT=99\n", "SLURM_NETWORK=none\n", "MINE=kept\n", "SLURM_CONF=", "SLURM_JOB_ID="]
+        {
             assert!(seen.contains(&format!("\n{kept}")), "{kept} in {seen}");
         }
-        for gone in ["SLURM_CPU_BIND", "PMIX_", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_STEP_ID"] {
+        for gone in
+            ["SLURM_CPU_BIND", "PMIX_", "SLURM_JOBID", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_STEP_ID"]
+        {
             assert!(!seen.contains(&format!("\n{gone}")), "{gone} in {seen}");
         }
     }
 }
 
 #[test]
-fn every_gpu_is_used_however_the_job_asked_for_it() {
+fn slurms_counts_tell_each_worker_its_own_share() {
     let Some(login) = Login::new() else { return };
+    let _gpus = login.gpus();
+    let say = "sh -c 'echo $SLURM_CPUS_PER_TASK $SLURM_CPUS_ON_NODE $SLURM_GPUS_ON_NODE $SLURM_MEM_PER_NODE'";
+    let submit = "tallyho submit -c2 --mem 100 --gpus-per-node 2 --wait";
+    login
+        .run(&format!("emulate-gpus 2 -- {submit} exec --range 1..2 --out run --stdout share -- {say}"))
+        .exits(0);
+    assert_eq!(login.run("cat run/outputs/*/share").stdout, "1 1 1 50\n".repeat(2));
+}
+
+#[test]
+fn every_gpu_is_used_however_the_job_asked_for_it() {
+    RELEASES.into_iter().filter_map(Login::on).for_each(|login| use_every_gpu(&login));
+}
+
+fn use_every_gpu(login: &Login) {
     let _gpus = login.gpus();
     for (run, asked, gpus) in [
         ("tasks", "-N2 -n4 --gpus-per-task=1", 4),

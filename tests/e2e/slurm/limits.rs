@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use super::Login;
+use super::{Login, parent};
 use crate::support::{Running, is_running, send, wait_until};
 
 impl Login {
@@ -120,11 +120,6 @@ fn owner(login: &Login) -> u32 {
     let start: serde_json::Value =
         serde_json::from_str(&login.read(&format!("run/slurm/{}.json", login.job()))).unwrap();
     start["owner"]["pid"].as_u64().unwrap() as u32
-}
-
-fn parent(pid: u32) -> u32 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit_once(") ").unwrap().1.split(' ').nth(1).unwrap().parse().unwrap()
 }
 
 #[test]

@@ -1,10 +1,14 @@
 //! Runs on a real Slurm: `tests/slurm-sandbox`, started by the first test that needs it and shared by all.
+//!
+//! That is release 24.11. What differs between releases is tried on the system's own too.
 
 mod allocation;
 mod limits;
 mod mpi;
 mod nodes;
 mod observe;
+mod preemption;
+mod sites;
 mod submit;
 
 use std::{
@@ -15,27 +19,47 @@ use std::{
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     thread,
     time::Duration,
 };
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Finish, Finished, Running, Scratch, checkout, skip, wait_until, within_limit};
+use crate::support::{
+    BINARY, Finish, Finished, Running, Scratch, checkout, skip, tools, wait_until, within_limit,
+};
 
-/// n1 to n3 with two GPUs each, and n4 to n8 in the partition `spare`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Release {
+    /// 24.11, from `tests/current-slurm`.
+    Current,
+    /// 22.05, on Debian 12.
+    Installed,
+}
+
+const RELEASES: [Release; 2] = [Release::Current, Release::Installed];
+
 struct Sandbox {
     dir: PathBuf,
-    /// The cluster is stopped when this process's end closes the holder's stdin.
+    /// The cluster is stopped when this, or the whole process, ends and so closes the holder's stdin.
     _holder: Child,
 }
 
 impl Sandbox {
-    fn start() -> Result<Self, String> {
+    /// `size` is its nodes, their GPUs, and the nodes in the partition `spare`. `settings` are for `slurm.conf`.
+    fn start(release: Release, size: [&str; 3], settings: &str) -> Result<Self, String> {
+        let with = match release {
+            Release::Current => tools().join("current-slurm/with"),
+            Release::Installed => "/usr/bin/env".into(),
+        };
+        if !with.exists() {
+            return Err("Slurm 24.11 is not unpacked, which needs root".into());
+        }
         let dir = tempfile::Builder::new().prefix("slurm-").tempdir_in("/tmp").unwrap().keep();
-        let mut hold = Command::new(checkout().join("tests/slurm-sandbox"));
-        hold.arg("hold").arg(&dir).args(["3", "2", "5"]).process_group(0);
+        let mut hold = Command::new(with);
+        hold.arg(checkout().join("tests/slurm-sandbox")).arg("hold").arg(&dir).args(size);
+        hold.env("SANDBOX_EXTRA_CONF", settings).process_group(0);
         let mut holder =
             hold.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(holder.stdout.take().unwrap()).lines();
@@ -81,7 +105,7 @@ struct Started {
 /// A user's folder on the cluster. Commands are lines for `sh`, run on a login node.
 struct Login {
     scratch: Scratch,
-    sandbox: &'static Sandbox,
+    sandbox: Arc<Sandbox>,
 }
 
 impl Deref for Login {
@@ -93,10 +117,27 @@ impl Deref for Login {
 }
 
 impl Login {
+    /// n1 to n3 with two GPUs each, and n4 to n8 in the partition `spare`.
     fn new() -> Option<Self> {
-        static SANDBOX: OnceLock<Result<Sandbox, String>> = OnceLock::new();
-        let sandbox =
-            SANDBOX.get_or_init(Sandbox::start).as_ref().map_or_else(|why| unavailable(why), Some)?;
+        Self::on(Release::Current)
+    }
+
+    fn on(release: Release) -> Option<Self> {
+        static SHARED: [OnceLock<Result<Arc<Sandbox>, String>>; 2] = [const { OnceLock::new() }; 2];
+        Self::to(
+            SHARED[release as usize]
+                .get_or_init(|| Sandbox::start(release, ["3", "2", "5"], "").map(Arc::new))
+                .clone(),
+        )
+    }
+
+    /// A cluster of two nodes for this test alone.
+    fn at_site(release: Release, settings: &str) -> Option<Self> {
+        Self::to(Sandbox::start(release, ["2", "2", "0"], settings).map(Arc::new))
+    }
+
+    fn to(sandbox: Result<Arc<Sandbox>, String>) -> Option<Self> {
+        let sandbox = sandbox.map_or_else(|why| unavailable(&why), Some)?;
         let scratch = Scratch::new();
         scratch.write("item.sh", ITEM);
         fs::create_dir(scratch.path("bin")).unwrap();
@@ -109,6 +150,8 @@ impl Login {
     /// A job that waits for GPUs would hold up the queue behind it.
     fn gpus(&self) -> MutexGuard<'static, ()> {
         static GPUS: Mutex<()> = Mutex::new(());
+        // The emulator is built with the system's compiler, which the cluster does not see.
+        self.program(self.path("bin/emulate-gpus")).args(["1", "--", "true"]).finish();
         GPUS.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -120,6 +163,7 @@ impl Login {
             command.env_remove(name);
         }
         command.env("PATH", format!("{}:{}", self.path("bin").display(), env::var("PATH").unwrap()));
+        command.env("OMPI_MCA_oob_tcp_if_include", "lo");
         command.env("OMPI_MCA_btl_tcp_if_include", "lo").args([
             "timeout",
             "--foreground",
@@ -231,4 +275,9 @@ impl Login {
 fn devices(records: &[Value], field: &str) -> Vec<String> {
     let all = records.iter().flat_map(|record| record["devices"].as_array().unwrap());
     BTreeSet::from_iter(all.map(|device| device[field].as_str().unwrap().to_owned())).into_iter().collect()
+}
+
+fn parent(pid: u32) -> u32 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.rsplit_once(") ").unwrap().1.split(' ').nth(1).unwrap().parse().unwrap()
 }

@@ -4,23 +4,20 @@ use std::collections::BTreeSet;
 
 use rustix::process::Signal;
 
-use super::{Login, devices, unavailable};
-use crate::support::{checkout, is_running, send, wait_until};
+use super::{Login, RELEASES, Release, devices};
+use crate::support::{Finish, Finished, checkout, is_running, send, wait_until};
 
-fn with_allreduce() -> Option<Login> {
-    let login = Login::new()?;
-    if login.run("command -v mpicc").code != Some(0) {
-        return unavailable("Open MPI is not installed");
-    }
-    login
-        .run(&format!("mpicc -o allreduce '{}'", checkout().join("tests/e2e/slurm/allreduce.c").display()))
-        .exits(0);
+fn with_allreduce(release: Release) -> Option<Login> {
+    let login = Login::on(release)?;
+    let mut mpicc = login.program("mpicc");
+    let built = mpicc.args(["-o", "allreduce"]).arg(checkout().join("tests/e2e/slurm/allreduce.c")).finish();
+    Finished::from(built).exits(0);
     Some(login)
 }
 
 /// Runs five items, one that aborts and one more on a slot that spans two nodes. Gives the steps of the six.
-fn allreduce(slots: &str) -> Option<Vec<u64>> {
-    let login = with_allreduce()?;
+fn allreduce(release: Release, slots: &str) -> Option<Vec<u64>> {
+    let login = with_allreduce(release)?;
     login.write("items.txt", "1\n2\n3\n4\n5\n13\n7\n");
     let exec =
         format!("exec items.txt --out run --mpi 3 --mpi-slots {slots} --stdout said -- ./allreduce {{item}}");
@@ -42,19 +39,36 @@ fn allreduce(slots: &str) -> Option<Vec<u64>> {
 
 #[test]
 fn with_a_step_for_each_item_an_abort_costs_one_item() {
-    let Some(steps) = allreduce("step") else { return };
-    assert_eq!(BTreeSet::from_iter(steps).len(), 6);
+    for steps in RELEASES.into_iter().filter_map(|release| allreduce(release, "step")) {
+        assert_eq!(BTreeSet::from_iter(steps).len(), 6);
+    }
 }
 
 #[test]
 fn inherited_slots_serve_item_after_item_and_are_started_again_after_an_abort() {
-    let Some(steps) = allreduce("inherit") else { return };
-    assert_eq!(steps, [1, 1, 1, 1, 1, 2]);
+    for steps in RELEASES.into_iter().filter_map(|release| allreduce(release, "inherit")) {
+        assert_eq!(steps, [1, 1, 1, 1, 1, 2]);
+    }
+}
+
+#[test]
+fn an_item_may_call_mpirun_itself() {
+    for (release, nodes) in RELEASES.into_iter().flat_map(|release| [(release, 1), (release, 2)]) {
+        let Some(login) = with_allreduce(release) else { return };
+        let mpirun = "mpirun --allow-run-as-root --oversubscribe -n 3 ./allreduce {item}";
+        login
+            .run(&format!("tallyho submit -N{nodes} --wait exec --range 1..2 --out run -- {mpirun}"))
+            .exits(0);
+        assert_eq!(
+            Vec::from_iter(login.records("run").iter().map(|it| it["record"]["sum"].clone())),
+            [6, 12]
+        );
+    }
 }
 
 #[test]
 fn without_the_flag_an_mpi_program_is_alone_and_does_not_take_the_agents_for_its_peers() {
-    let Some(login) = with_allreduce() else { return };
+    let Some(login) = with_allreduce(Release::Installed) else { return };
     // Otherwise it starts a daemon, which finds no network here.
     let alone = "OMPI_MCA_ess_singleton_isolated=1";
     login
@@ -67,15 +81,14 @@ fn without_the_flag_an_mpi_program_is_alone_and_does_not_take_the_agents_for_its
 fn each_rank_has_a_gpu_of_its_own() {
     let Some(login) = Login::new() else { return };
     let _gpus = login.gpus();
-    let exec = "tallyho exec --range 1..2 --out run --mpi 3 --stdout gpus -- printenv CUDA_VISIBLE_DEVICES";
+    let exec = "tallyho exec --range 1..2 --out run --mpi 3 --stdout gpus -- sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'";
     login
         .run(&format!("emulate-gpus 2 -- salloc -N3 --gpus-per-node 2 {exec}"))
         .exits(0)
         .says("2 MPI slots of 3 ranks");
     let seen = login.run("cat run/outputs/*/gpus | LC_ALL=C sort").stdout;
-    let planned = devices(&login.records("run"), "uuid");
-    assert_eq!(Vec::from_iter(seen.lines()), planned);
-    assert_eq!(planned.len(), 6);
+    assert_eq!(Vec::from_iter(seen.lines()), ["n1 0", "n1 1", "n2 0", "n2 1", "n3 0", "n3 1"]);
+    assert_eq!(devices(&login.records("run"), "uuid").len(), 6);
 }
 
 #[test]

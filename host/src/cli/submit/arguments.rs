@@ -11,7 +11,7 @@ use super::SubmitArgs;
 use crate::{
     cli::flags,
     model::Refusal,
-    slurm::{Options, time},
+    slurm::{Options, spell_out, time},
 };
 
 #[derive(Debug, Args)]
@@ -23,7 +23,7 @@ pub struct SbatchArgs {
     /// How many GPUs on each node
     #[arg(long, value_name = "[TYPE:]N")]
     gpus_per_node: Option<String>,
-    /// How many CPUs on each node [default: the site's, and at least one for each GPU]
+    /// How many CPUs on each node [default: the site's, and at least 4 for each worker on a GPU]
     #[arg(long, short, value_name = "N")]
     cpus_per_task: Option<String>,
     /// How much memory on each node
@@ -148,6 +148,12 @@ fn sort(words: Vec<OsString>) -> (Vec<OsString>, usize) {
         let ours = submit_command();
         let is_value = |word: &OsString| !is_option(word) && ours.find_subcommand(word).is_none();
         while let Some(word) = words.next_if(is_option) {
+            let is_ours = |text: &&str| {
+                let name = text.split('=').next().unwrap_or(text);
+                has(&ours, name) || ours.get_subcommands().any(|verb| has(verb, name))
+            };
+            let whole = word.to_str().filter(|text| !is_ours(text)).and_then(spell_out);
+            let word = whole.map_or(word, OsString::from);
             let text = word.to_string_lossy().into_owned();
             let (long, is_bare) = match text.strip_prefix("--") {
                 Some(long) => (long.split('=').next(), !long.contains('=')),

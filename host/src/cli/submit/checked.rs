@@ -7,7 +7,7 @@ use crate::{
     cli::{conduct::Preview, resume::ResumeArgs, start::NewRun},
     coordinator::Plan,
     ledger::Run,
-    model::Refusal,
+    model::{Job, Refusal, Settings},
     rundir::{RunDir, files},
     slurm::{self, Script, Submission},
 };
@@ -19,6 +19,20 @@ pub enum Checked {
 }
 
 impl Checked {
+    pub fn job(&self) -> &Job {
+        match self {
+            Self::New(new) => &new.intake.job,
+            Self::Old(run, _) => &run.spec.job,
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        match self {
+            Self::New(new) => &new.plan.settings,
+            Self::Old(_, plan) => &plan.settings,
+        }
+    }
+
     pub fn preview(&self, resume: &ResumeArgs) -> anyhow::Result<Preview> {
         match self {
             Self::New(new) => new.preview(),

@@ -1,6 +1,10 @@
 //! What the batch script runs, at each of the job's starts: the run's next term, and then perhaps a requeue.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    fs::Metadata,
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::ensure;
 
@@ -8,17 +12,18 @@ use super::Work;
 use crate::{
     cli::{Exit, closing, explain, flags, resume::ResumeArgs, start::ProgramCheck},
     coordinator::{self, Conclusion, Plan, TimeLimit},
-    ledger::Run,
+    ledger::{Checkpoint, Run},
     model::{
-        Refusal, StopReason, Term, Urgency,
+        ItemIndex, Refusal, StopReason, Term, Urgency,
         event::{Identity, TermKind},
         text,
     },
     rundir::{
         RunDir,
         control::{self, Ask, Request},
+        files,
     },
-    slurm::{Job, Options, Setup, Start, Submission},
+    slurm::{Job, Options, Setup, Standing, Start, Submission},
 };
 
 /// The most time that is kept back from the last items for ending the term and requeueing.
@@ -106,13 +111,21 @@ impl JobArgs {
             return Ok(Exit::Incomplete);
         }
         let plan = plan(&resume, &run, first_term)?;
-        let margin = (self.drain / 2).min(CLOSING);
-        let kill_at =
-            job.standing().time_left.and_then(|left| Instant::now().checked_add(left.saturating_sub(margin)));
-        let limit = TimeLimit { kill_at, grace: plan.settings.grace() };
+        let (left, margin) = (job.standing().time_left, (self.drain / 2).min(CLOSING));
+        let limit = TimeLimit { job: job.clone(), left, margin, grace: plan.settings.grace() };
+        let saved = checkpoints(&run);
         let conclusion = resume.conduct(run, plan, Some(limit))?;
         // First, as Slurm may be about to kill this process.
-        let requeued = is_out_of_time(job, &conclusion).then(|| self.requeue(job, &conclusion.run));
+        let requeued = out_of_time(job, &conclusion).map(|standing| {
+            let run = &conclusion.run;
+            let has_finished = run.ledger.last_term().is_some_and(|(term, _)| finished_since(run, term) > 0);
+            let has_saved = || checkpoints(run).iter().any(|(item, now)| saved.get(item) != Some(now));
+            ensure!(
+                standing.is_preempted || has_finished || has_saved(),
+                "it finished no item and saved no {{state}}, and may need a longer --time"
+            );
+            self.requeue(job)
+        });
         let exit = closing::conclude(&conclusion, resume.work.json);
         let (id, most, again) = (job.id, self.max_requeues, conclusion.run.dir.command("submit resume"));
         match requeued {
@@ -129,10 +142,8 @@ impl JobArgs {
     }
 
     /// Gives the number of this requeue.
-    fn requeue(&self, job: &Job, run: &Run) -> anyhow::Result<u32> {
+    fn requeue(&self, job: &Job) -> anyhow::Result<u32> {
         let (restarts, most) = (Job::restarts(), self.max_requeues);
-        let has_progressed = run.ledger.last_term().is_some_and(|(term, _)| finished_since(run, term) > 0);
-        ensure!(has_progressed, "it finished no item, and may need a longer --time");
         ensure!(
             restarts < most,
             "it has been requeued {} (--max-requeues {most})",
@@ -143,14 +154,25 @@ impl JobArgs {
     }
 }
 
-/// Whether work is left only for lack of time. A job that somebody has cancelled or requeued is left to them.
-fn is_out_of_time(job: &Job, Conclusion { run, summary, .. }: &Conclusion) -> bool {
+/// The size and the latest change of each unfinished item's `{state}`.
+fn checkpoints(run: &Run) -> BTreeMap<ItemIndex, (u64, Option<SystemTime>)> {
+    let look = |(&item, saved): (&ItemIndex, &Checkpoint)| {
+        let folder = run.dir.join(RunDir::state_of(&run.items.get(item).ok()?.id, saved.folder));
+        let add = |(bytes, latest): (u64, Option<SystemTime>), (_, file): (_, Metadata)| {
+            (bytes + file.len(), latest.max(file.modified().ok()))
+        };
+        Some((item, files::leaves(&folder).fold((0, None), add))).filter(|(_, (_, latest))| latest.is_some())
+    };
+    run.ledger.checkpoints.iter().filter_map(look).collect()
+}
+
+/// The job's standing, if work is left only for lack of time. A job that somebody has cancelled or requeued is left to them.
+fn out_of_time(job: &Job, Conclusion { run, summary, .. }: &Conclusion) -> Option<Standing> {
     let is_warned = summary.stop_reason == Some(StopReason::TimeLimit);
     if !(is_warned || summary.stop_reason == Some(StopReason::Signal)) || job.is_cancelled(&run.dir) {
-        return false;
+        return None;
     }
-    let standing = job.standing();
-    standing.is_evicted || (is_warned && standing.is_undisturbed())
+    Some(job.standing()).filter(|standing| standing.is_evicted || (is_warned && standing.is_undisturbed()))
 }
 
 pub fn next_term(run: &Run) -> Term {

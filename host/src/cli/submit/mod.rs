@@ -25,11 +25,14 @@ use super::{
 use crate::{
     coordinator,
     ledger::Run,
-    model::{DeviceChoice, Refusal, text},
+    model::{DeviceChoice, Refusal, Settings, text},
     report::inert_json,
     rundir::RunDir,
-    slurm::{self, Phase, Submission},
+    slurm::{self, Options, Phase, Submission},
 };
+
+/// Reading, decoding and writing stay on the CPU, and with fewer the GPU would wait for them.
+const CPUS_PER_WORKER: u32 = 4;
 
 #[derive(Debug, clap::Args)]
 pub struct SubmitArgs {
@@ -94,6 +97,11 @@ impl SubmitArgs {
             let flag = if self.wait { "--wait" } else { "--print" };
             return Err(Refusal::new(format!("{flag} would be ignored under --dry-run")).into());
         }
+        if resume.no_setup {
+            return Err(Refusal::new("--no-setup is not for a job")
+                .hint("put --afresh before resume")
+                .into());
+        }
         let earlier = match self.work {
             Work::Resume(_) => Submission::of(&dir)?,
             _ if self.afresh => {
@@ -103,11 +111,19 @@ impl SubmitArgs {
         };
         let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| !self.afresh))?;
         let checked = self.check(&resume, &submission, earlier.as_ref())?;
-        let script = order::script(&dir, &submission, self.print)?;
+        let workers_per_gpu = checked.settings().workers_per_gpu.unwrap_or(1);
+        let mut script = order::script(&dir, &submission, workers_per_gpu * CPUS_PER_WORKER, self.print)?;
         if self.print {
             io::stdout().write_all(script.text().as_bytes())?;
             return Ok(Exit::Passed);
         }
+        // Nodes with few CPUs for their GPUs must not lose the job for what nobody asked for.
+        if script.asks_for_own_cpus() && script.rehearse().is_err() {
+            let fewer = [2 * workers_per_gpu, workers_per_gpu, 1]
+                .map(|cpus| order::script(&dir, &submission, cpus, false));
+            script = fewer.into_iter().flatten().find(|script| script.rehearse().is_ok()).unwrap_or(script);
+        }
+        warn_of_few_cpus(script.options(), checked.settings());
         if work.dry_run {
             script.rehearse()?;
             return checked.preview(&resume)?.print(work.json);
@@ -119,7 +135,10 @@ impl SubmitArgs {
         }
         let job = checked.submit(&dir, &script, &mut submission, earlier.as_ref())?;
         self.announce(&dir, &submission, &job, work.json)?;
-        if self.wait { wait::for_job(&dir, &job, &submission, work.json) } else { Ok(Exit::Passed) }
+        if !self.wait {
+            return Ok(Exit::Passed);
+        }
+        wait::for_job(&dir, &job, &submission, 3 * resume.launcher.node_timeout(), work.json)
     }
 
     fn check(
@@ -142,10 +161,7 @@ impl SubmitArgs {
                 Checked::Old(Box::new(run), Box::new(plan))
             }
         };
-        let (job, settings) = match &checked {
-            Checked::New(new) => (&new.intake.job, &new.plan.settings),
-            Checked::Old(run, plan) => (&run.spec.job, &plan.settings),
-        };
+        let (job, settings) = (checked.job(), checked.settings());
         resume.launcher.check(job)?;
         check_unseen(job, settings, new.options.asks_for_gpus())?;
         if settings.device == DeviceChoice::Cuda && !new.options.asks_for_gpus() {
@@ -196,6 +212,20 @@ impl SubmitArgs {
                 writeln!(io::stdout(), "{}", inert_json(&format!("{facts:#}")))
             }
         }
+    }
+}
+
+fn warn_of_few_cpus(options: &Options, settings: &Settings) {
+    let cpus = options.value(&["--cpus-per-task", "--mincpus"]).and_then(|cpus| cpus.parse::<u32>().ok());
+    let Some((cpus, gpus)) = cpus.zip(options.gpus_per_node()).filter(|_| settings.workers.is_none()) else {
+        return;
+    };
+    let workers = gpus / settings.gpus_per_item.unwrap_or(1).max(1) * settings.workers_per_gpu.unwrap_or(1);
+    if workers > cpus {
+        let cpus = text::count(cpus, "CPU");
+        tracing::warn!(
+            "{workers} workers outnumber the {cpus} of a node, so GPUs may stand idle; raise --cpus-per-task"
+        );
     }
 }
 

@@ -80,7 +80,12 @@ fn utf8(word: impl Into<std::ffi::OsString>) -> Result<String, Refusal> {
         .map_err(|word| Refusal::new(format!("{word:?} is not UTF-8, as a batch script must be")))
 }
 
-pub fn script(dir: &RunDir, submission: &Submission, is_printed: bool) -> anyhow::Result<Script> {
+pub fn script(
+    dir: &RunDir,
+    submission: &Submission,
+    cpus_per_gpu: u32,
+    is_printed: bool,
+) -> anyhow::Result<Script> {
     let Submission { ticket, drain, max_requeues, setup, options, .. } = submission;
     let mut command = vec![utf8(env::current_exe()?)?, "job".into(), "--ticket".into(), ticket.clone()];
     command.extend(["--drain".into(), format!("{}s", drain.as_secs())]);
@@ -97,5 +102,5 @@ pub fn script(dir: &RunDir, submission: &Submission, is_printed: bool) -> anyhow
     let folder = dir.root().file_name().unwrap_or_default().to_string_lossy();
     let name = folder.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
     let (name, cwd) = (format!("tallyho-{name:.40}"), utf8(env::current_dir()?)?);
-    Ok(Script::new(&name, options, *drain, &cwd, setup.as_ref(), &command))
+    Ok(Script::new(&name, options, cpus_per_gpu, *drain, &cwd, setup.as_ref(), &command))
 }

@@ -5,14 +5,16 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     path::Path,
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use super::job::has_begun;
 use crate::{
     cli::{Exit, closing},
     coordinator::Conclusion,
+    journal,
     ledger::{Run, Summary},
+    model::Term,
     rundir::RunDir,
     slurm::{Job, Phase, Submission},
 };
@@ -21,9 +23,26 @@ use crate::{
 const LOOK: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub fn for_job(dir: &RunDir, job: &Job, submission: &Submission, json: bool) -> anyhow::Result<Exit> {
+pub fn for_job(
+    dir: &RunDir,
+    job: &Job,
+    submission: &Submission,
+    patience: Duration,
+    json: bool,
+) -> anyhow::Result<Exit> {
     tracing::info!("waiting for it; Ctrl-C ends only the waiting");
-    let last_word = await_end(dir, job);
+    let last_word = match await_end(dir, job, patience) {
+        Ok(last_word) => last_word,
+        Err(cause) => {
+            let (time, status) = (humantime::format_duration(patience), dir.command("status"));
+            tracing::error!(
+                "gave up waiting: Slurm has been unreachable for {time}, and job {} shows no sign of life: {cause}\n  \
+                 hint: the job is not cancelled, and may yet run; see `{status}`",
+                job.id
+            );
+            return Ok(Exit::Incomplete);
+        }
+    };
     let (run, first_term) = (Run::open(dir.given())?, submission.first_term);
     let failed = |exit| {
         explain_failure(dir, job, submission);
@@ -56,15 +75,22 @@ fn exit_code(dir: &RunDir, job: &Job) -> Option<u8> {
     job.latest_start(dir)?.exit
 }
 
+fn latest_renewal(dir: &RunDir) -> Option<SystemTime> {
+    let terms = std::iter::successors(Some(Term::FIRST), |term| Some(term.next()));
+    terms.map_while(|term| journal::renewed_at(&dir.journal(), term)).last()
+}
+
 /// Gives Slurm's last word on the job, unless the job's own was enough.
-fn await_end(dir: &RunDir, job: &Job) -> String {
+///
+/// Fails once neither has been heard of for as long as there is `patience`.
+fn await_end(dir: &RunDir, job: &Job, patience: Duration) -> Result<String, String> {
     let (mut seen, mut since, mut next_question) = (None, Instant::now(), Instant::now());
-    let mut said = String::new();
+    let (mut said, mut heard, mut renewed) = (String::new(), Instant::now(), None);
     loop {
         let exit = exit_code(dir, job);
         // After any other, there is no requeue.
         if exit.is_some_and(|code| code != Exit::Incomplete as u8) {
-            return String::new();
+            return Ok(String::new());
         }
         if std::mem::replace(&mut seen, exit) != exit {
             (since, next_question) = (Instant::now(), Instant::now());
@@ -75,7 +101,13 @@ fn await_end(dir: &RunDir, job: &Job) -> String {
                 tracing::info!("{said}");
             }
             if standing.phase == Phase::Ended {
-                return standing.detail;
+                return Ok(standing.detail);
+            }
+            let lease = latest_renewal(dir);
+            if std::mem::replace(&mut renewed, lease) != lease || standing.phase != Phase::Unknown {
+                heard = Instant::now();
+            } else if heard.elapsed() >= patience {
+                return Err(standing.detail);
             }
             next_question = Instant::now() + (since.elapsed() / 4).min(LONGEST_PAUSE);
         }

@@ -17,11 +17,11 @@ use super::{
     steps::Steps,
 };
 use crate::{
-    agent::Remote,
+    agent::{Remote, ToAgent},
     coordinator::nodes::{News, NodeId},
     model::{Code, Problem, Refusal, Stop, StopReason, Urgency, text},
     rundir::{FileError, LaunchRef},
-    slurm::{Allocation, Contact},
+    slurm::{Allocation, Contact, preemption, step},
     wire::link::{Link, Secret},
 };
 
@@ -67,7 +67,9 @@ impl Cluster {
         let served = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(self.run(launch, news)));
         Contact::remove(launch);
         if let Err(error) = served {
-            let other = |error| Stop::new(StopReason::NoWorkers, format!("{error:#}"));
+            let reason =
+                if error.is::<step::Refused>() { StopReason::Refused } else { StopReason::NoWorkers };
+            let other = |error| Stop::new(reason, format!("{error:#}"));
             let _ = news.send(News::Stop(
                 error.downcast::<FileError>().map_or_else(other, Stop::from),
                 Urgency::Halt,
@@ -140,6 +142,9 @@ impl Agents<'_> {
         if self.joined < expected {
             // `srun` may report a task's end before it has passed on the task's last lines.
             let _ = time::timeout(GRACE, async { while self.steps.listen().await.is_some() {} }).await;
+            if let Some(refusal) = self.steps.refusal().filter(|_| self.joined == 0) {
+                return Err(refusal.into());
+            }
             let message = self.absentees(expected, contact.joining());
             anyhow::ensure!(self.joined > 0, message);
             let _ = self.news.send(News::Problem(Problem::warning(Code::NodeLost, message)));
@@ -192,6 +197,7 @@ async fn carry(
     announce: mpsc::UnboundedSender<String>,
 ) -> Option<Departure> {
     let (orders, outbox) = mpsc::unbounded_channel();
+    let replies = orders.downgrade();
     let (mut orders, mut name, mut farewell) = (Some(orders), None, None);
     let hear = |message| match message {
         Remote::Join(inventory) => {
@@ -204,6 +210,14 @@ async fn carry(
         Remote::Says(message) => drop(news.send(News::Message(node, message))),
         // Slurm signals either the steps or the batch script, and both mean the same.
         Remote::Warned => _ = kill_process(getpid(), Signal::USR1),
+        Remote::Terminated => {
+            let replies = replies.clone();
+            tokio::task::spawn_blocking(move || {
+                if !preemption::confirm() {
+                    let _ = replies.upgrade().map(|replies| replies.send(ToAgent::Halt));
+                }
+            });
+        }
         Remote::Leaves(why) => farewell = Some(why),
     };
     let end = link.converse(silence, outbox, hear).await;

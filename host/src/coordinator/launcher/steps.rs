@@ -85,6 +85,12 @@ impl Steps {
         Some(())
     }
 
+    /// What `srun` said, if Slurm would not start a step.
+    pub fn refusal(&self) -> Option<step::Refused> {
+        let mut lines = self.steps.iter().flat_map(|step| &step.said);
+        lines.find(|line| step::REFUSALS.iter().any(|words| line.contains(words))).cloned().map(step::Refused)
+    }
+
     pub fn has_ended(&self, node: &str) -> bool {
         self.ended.contains(node)
     }

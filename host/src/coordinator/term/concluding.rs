@@ -60,7 +60,11 @@ impl Driver<'_> {
             }
             _ => {
                 let cause = self.dispatcher.last_closure.as_deref().unwrap_or("no node is left");
-                Stop::new(StopReason::NoWorkers, format!("no worker is left: {cause}"))
+                let term = self.desk.book.term();
+                let has_worked = run.ledger.outcomes().any(|(_, current)| current.attempt.0 == term);
+                let reason =
+                    if self.was_refused && !has_worked { StopReason::Refused } else { StopReason::NoWorkers };
+                Stop::new(reason, format!("no worker is left: {cause}"))
             }
         })
     }

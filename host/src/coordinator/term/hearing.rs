@@ -49,6 +49,10 @@ impl Driver<'_> {
             }
             FromAgent::Warning(problem) => desk.book.record(Event::Problem(problem)),
             FromAgent::Retired { slot, reason } => dispatcher.retired(desk, slot, reason),
+            FromAgent::Refused { slot, reason } => {
+                self.was_refused = true;
+                dispatcher.retired(desk, slot, reason)
+            }
             FromAgent::Probed { device, fault } => dispatcher.probed(desk, &device, fault),
             FromAgent::Judged(verdict) if self.judging.answered(node, verdict.attempt) => {
                 desk.book.record(Event::Verdict(verdict))

@@ -56,6 +56,8 @@ struct Driver<'a> {
     tick: Interval,
     next_round: Instant,
     placed: bool,
+    /// Slurm would not start some slot.
+    was_refused: bool,
     stop: Option<(Stop, Urgency)>,
     /// The time that the agents have left, once they have been told to halt.
     dismissed: Option<Countdown>,
@@ -107,6 +109,7 @@ pub async fn drive(
         tick,
         next_round: Instant::now(),
         placed: false,
+        was_refused: false,
         stop: None,
         dismissed: None,
         sweep: 0..0,

@@ -35,7 +35,7 @@ impl Driver<'_> {
         if waiting == 0 || inventories.is_empty() {
             return Ok(Vec::new());
         }
-        let refusal = match launcher::place(inventories, &self.desk.book.run.spec.job, &self.plan.settings) {
+        let stop = match launcher::place(inventories, &self.desk.book.run.spec.job, &self.plan.settings) {
             Ok(mut placement) if placement.problems.is_empty() => {
                 tracing::info!("running {}: {}", text::count(waiting, "item"), placement.note);
                 let on_cpus = placement.slots[0].devices.iter().all(|device| device.uuid.is_none());
@@ -47,11 +47,14 @@ impl Driver<'_> {
             }
             Ok(placement) => {
                 placement.problems.into_iter().try_for_each(|problem| self.desk.book.report(problem))?;
-                "the devices cannot be told apart".to_owned()
+                Stop::new(StopReason::NoWorkers, "the devices cannot be told apart")
             }
-            Err(refusal) => [refusal.message].into_iter().chain(refusal.hint).collect::<Vec<_>>().join("; "),
+            Err(refusal) => {
+                let detail = Vec::from_iter([refusal.message].into_iter().chain(refusal.hint)).join("; ");
+                Stop::new(StopReason::Refused, detail)
+            }
         };
-        self.stop(Stop::new(StopReason::NoWorkers, refusal), Urgency::Drain)?;
+        self.stop(stop, Urgency::Drain)?;
         Ok(Vec::new())
     }
 }

@@ -9,7 +9,14 @@ use crate::{
 fn node(host: &str, cores: usize, uuids: &[&str]) -> Inventory {
     let gpu = |uuid: &&str| {
         let uuid = DeviceUuid((*uuid).into());
-        let gpu = Gpu { uuid, name: "Card".into(), memory: 1, capability: Version(8, 0), pci_address: None };
+        let gpu = Gpu {
+            uuid,
+            name: "Card".into(),
+            memory: 1,
+            capability: Version(8, 0),
+            pci_address: None,
+            is_exclusive: false,
+        };
         NodeGpu { gpu, near: Vec::new() }
     };
     Inventory {

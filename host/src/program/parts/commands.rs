@@ -8,7 +8,10 @@ use std::{
 use super::{Context, Search};
 use crate::{
     model::Role,
-    program::{executable::first_bytes, interpreter, names, python},
+    program::{
+        executable::{self, first_bytes},
+        interpreter, names, python,
+    },
 };
 
 /// A folder of settings or weights with more files than this is taken for data.
@@ -117,10 +120,9 @@ impl Search<'_> {
     /// The system's own tools change with every update, and do not count.
     fn program_on_path(&mut self, name: &str) {
         let found = (self.knows_path && !name.contains('/')).then(|| which::which(name).ok()).flatten();
-        let is_system = |path: &PathBuf| {
-            ["/bin", "/sbin", "/usr/bin", "/usr/sbin"].iter().any(|folder| path.starts_with(folder))
-        };
-        if let Some(path) = found.filter(|path| !is_system(path) && !self.parts.contains_key(name)) {
+        if let Some(path) =
+            found.filter(|path| !executable::is_of_the_system(path) && !self.parts.contains_key(name))
+        {
             self.add_program(name, path);
         }
     }

@@ -48,7 +48,8 @@ impl Launcher {
         let watch = Watch::new(program, setup.program.clone().context("the program has no fingerprint")?)?;
         std::env::set_current_dir(&program.cwd)
             .with_context(|| format!("cannot enter {}", program.cwd.display()))?;
-        let environment = Environment::for_worker(setup.cpus.len(), setup.temporary.as_deref());
+        let environment =
+            Environment::for_worker(setup.cpus.len(), setup.temporary.as_deref(), setup.indices.as_deref());
         Ok(Self {
             templates: Templates::new(&secrets.reveal(program)),
             spawner: Spawner::new(watch.executable(), &environment)?,

@@ -26,6 +26,7 @@ use super::Runner;
 use crate::{
     device,
     model::{Code, Device, Digest, ErrorKind, ItemError, Problem, Program, Secrets},
+    process::tree,
     program::Attempt,
     rundir::{RunDir, files},
     wire::worker::{Farewell, Report, Setup, Task},
@@ -103,13 +104,15 @@ impl Runner for ProgramRunner {
     fn run(&mut self, task: &Task) -> Report {
         let mut report = Report { program: Some(self.mode.version(&mut self.launcher)), ..Report::default() };
         self.launcher.log.begin();
-        let mut result = self.attempt(task, &mut report);
+        let mut result = if signals::was_terminated() { Ok(()) } else { self.attempt(task, &mut report) };
         // A program may answer SIGTERM by saving what it has, and exiting with 0.
         if signals::was_terminated() {
             result = Err(launcher::stopped());
         }
         // A new worker starts a step before it takes an item, so a slot on which none starts is retired.
         report.replace_worker |= result.as_ref().is_err_and(|error| error.kind == ErrorKind::WorkerLost);
+        // The agent inherits what will not die, and keeps the slot closed until it has.
+        report.replace_worker |= !tree::stuck().is_empty();
         report.error =
             result.err().map(|error| ItemError { message: self.secrets.mask(&error.message), ..error });
         let state = RunDir::state_of(&task.item.id, task.state());

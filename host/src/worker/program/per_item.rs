@@ -14,11 +14,12 @@ use super::{
     launcher::{self, Launcher},
     mpi::Crew,
     record,
-    signals::Wake,
+    signals::{self, Wake},
     writers::Outputs,
 };
 use crate::{
     model::{Digest, ErrorKind, ItemError, Program},
+    process::table::Process,
     program::{Attempt, Environment, FAILED_SUBSTITUTION},
     rundir::{files, moving},
     wire::worker::{Report, Setup},
@@ -65,7 +66,7 @@ impl PerItem {
         let spawned = launcher.spawn(&words, &Environment::for_attempt(attempt), stdout.as_ref());
         let mut program = spawned.map_err(|error| cannot_start(launcher, &error))?;
         let has_leftovers = wait(&mut program, launcher);
-        let Some(status) = program.status.filter(|_| !super::signals::was_terminated()) else {
+        let Some(status) = program.status.filter(|_| !signals::was_terminated()) else {
             launcher.terminate();
             return Err(launcher::stopped());
         };
@@ -110,6 +111,10 @@ fn wait(program: &mut Started, launcher: &Launcher) -> bool {
         let has_children = program.reap();
         if program.status.is_some() {
             return has_children;
+        }
+        let is_deaf = |all: Vec<Process>| !all.is_empty() && all.iter().all(|process| process.ignores_term);
+        if signals::was_terminated() && is_deaf(descendants::living()) {
+            signals::forget_termination();
         }
     }
     true

@@ -66,13 +66,12 @@ extern "C" fn handle(number: c_int) {
     // SAFETY: these are plain system calls, which fail harmlessly on -1, and `errno` is put back.
     unsafe {
         let errno = *libc::__errno_location();
-        if number == libc::SIGCHLD {
-            libc::eventfd_write(CHILD_ENDED.load(Ordering::Relaxed), 1);
-        } else if number == libc::SIGTERM {
-            // Slurm sends it to every process at once. It then means what the agent's own request will.
+        if number == libc::SIGTERM {
+            // It goes to every process at once, and then means what the agent's own request will.
             WAS_TERMINATED.store(true, Ordering::Relaxed);
             libc::shutdown(AGENT.load(Ordering::Relaxed), libc::SHUT_RD);
         }
+        libc::eventfd_write(CHILD_ENDED.load(Ordering::Relaxed), 1);
         *libc::__errno_location() = errno;
     }
 }
@@ -80,6 +79,11 @@ extern "C" fn handle(number: c_int) {
 /// Whether this process has been sent SIGTERM, and so perhaps its program too.
 pub fn was_terminated() -> bool {
     WAS_TERMINATED.load(Ordering::Relaxed)
+}
+
+/// For when the program is known not to have heard it.
+pub fn forget_termination() {
+    WAS_TERMINATED.store(false, Ordering::Relaxed);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +105,10 @@ impl Signals {
     pub fn catch(agent: &UnixStream) -> io::Result<&'static Self> {
         let child_ended = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let this = Box::leak(Box::new(Self { agent: agent.try_clone()?, child_ended }));
-        AGENT.store(this.agent.as_raw_fd(), Ordering::Relaxed);
+        // In a Slurm job, SIGTERM may begin a grace time of minutes. The agent will say when that is up.
+        if std::env::var_os("SLURM_JOB_ID").is_none() {
+            AGENT.store(this.agent.as_raw_fd(), Ordering::Relaxed);
+        }
         CHILD_ENDED.store(this.child_ended.as_raw_fd(), Ordering::Relaxed);
         start_clean();
         Ok(this)

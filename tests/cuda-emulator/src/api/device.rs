@@ -98,7 +98,8 @@ export! {
     }
 
     fn cuDeviceGetAttribute(out: Out<i32>, which: u32, ordinal: i32) {
-        device(ordinal).and_then(|_| give(out, attribute(which)))
+        let is_exclusive = which == 20 && device(ordinal)?.has_fault("exclusive");
+        device(ordinal).and_then(|_| give(out, if is_exclusive { 3 } else { attribute(which) }))
     }
 
     fn cuDevicePrimaryCtxRetain(out: Out<Handle>, ordinal: i32) {

@@ -16,7 +16,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::output;
 use crate::{
-    model::{MpiSlots, Program},
+    device::Numbering,
+    model::{DeviceUuid, MpiSlots, Program},
     process::tree,
     program::{Attempt, Environment, Templates},
     rundir::{LaunchRef, files},
@@ -56,9 +57,14 @@ pub fn main() -> anyhow::Result<()> {
     let mut mailbox =
         Mailbox::open(&socket, &enrolment, move |letter| drop(post.send(Event::Letter(letter))))
             .with_context(|| format!("rank {rank} cannot reach its node's agent"))?;
+    let gpu = env::args().nth(6 + rank as usize).map(DeviceUuid);
+    let index = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(Numbering::default().indices(gpu.as_slice()));
     mailbox.post(&worker, Note::Joined(size as usize));
     let temporary = launch.mark.make_temporary_folder().context("cannot make a temporary folder")?;
-    let rank = Rank::new(&program, launch.settings.grace(), temporary.clone(), tell);
+    let rank = Rank { index, ..Rank::new(&program, launch.settings.grace(), temporary.clone(), tell) };
     let served = serve(rank, &events, &program, &worker, &mut mailbox);
     tree::end_strays();
     files::discard(&temporary);
@@ -106,13 +112,15 @@ struct Rank {
     templates: Templates,
     grace: Duration,
     temporary: PathBuf,
+    /// Of its GPU, as this step counts them.
+    index: Option<String>,
     running: Option<(Box<Spawn>, Option<Pid>)>,
     tell: mpsc::Sender<Event>,
 }
 
 impl Rank {
     fn new(program: &Program, grace: Duration, temporary: PathBuf, tell: mpsc::Sender<Event>) -> Self {
-        Self { templates: Templates::new(program), grace, temporary, running: None, tell }
+        Self { templates: Templates::new(program), grace, temporary, index: None, running: None, tell }
     }
 
     fn obey(&mut self, note: Note) -> Option<Note> {
@@ -136,10 +144,9 @@ impl Rank {
         let words = self.templates.command(&attempt).map_err(io::Error::other)?;
         let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         crate::worker::bind_to_cpus(&spawn.cpus);
-        let mut command = Command::new(name);
-        command.args(arguments);
-        command
-            .envs(Environment::for_rank(spawn.cpus.len(), &self.temporary, spawn.gpu.as_ref()).variables());
+        let (mut command, gpu) = (Command::new(name), spawn.gpu.as_ref());
+        let place = Environment::for_rank(spawn.cpus.len(), &self.temporary, gpu, self.index.as_deref());
+        command.args(arguments).envs(place.variables());
         let mut child = command.envs(Environment::for_attempt(&attempt).variables()).spawn()?;
         self.running = Some((Box::new(spawn.clone()), Pid::from_raw(child.id().cast_signed())));
         let tell = self.tell.clone();

@@ -71,6 +71,9 @@ impl Step {
         }
         let _ = step.end();
         log.settle();
+        if let Some(line) = log.line_with(&slurm::step::REFUSALS).filter(|_| awaited.len() == expected) {
+            return Err(slurm::step::Refused(line).into());
+        }
         let short = match (size == expected, awaited.len()) {
             (false, _) => format!("it has {size} ranks, and {expected} were expected"),
             (true, 0) => "it ended at once".into(),
@@ -103,6 +106,7 @@ impl Step {
         let (mut command, output) =
             (slurm::step::ranks(&contact.shares, &shares, &roster.launch)?, Output::default());
         command.args([id.to_string(), host]);
+        command.args(roster.places.iter().filter_map(|place| Some(&place.device.uuid.as_ref()?.0)));
         if roster.slots == MpiSlots::Inherit && std::env::var_os(STORE.0).is_none() {
             command.env(STORE.0, STORE.1);
         }

@@ -1,0 +1,43 @@
+//! Names whole cards by their indices, since vLLM and others read `CUDA_VISIBLE_DEVICES` as numbers.
+
+use tokio::sync::OnceCell;
+
+use super::probe::{Question, Survey, ask, ask_with};
+use crate::{
+    driver::{Unavailable, VISIBLE_DEVICES, nvml::Card},
+    model::DeviceUuid,
+};
+
+/// The order of `nvidia-smi` and NVML. By default CUDA puts the fastest card first, so programs must be told.
+pub const ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+
+/// All the cards that this process may open, in that order.
+#[derive(Default)]
+pub struct Numbering(OnceCell<Vec<DeviceUuid>>);
+
+impl Numbering {
+    /// The indices of these GPUs, if a process that is given them really gets just these.
+    pub async fn indices(&self, gpus: &[DeviceUuid]) -> Option<String> {
+        if gpus.is_empty() || gpus.iter().any(|gpu| gpu.0.starts_with("MIG-")) {
+            return None;
+        }
+        let all = self.0.get_or_init(all_cards).await;
+        let index = |gpu| all.iter().position(|card| card == gpu).map(|index| index.to_string());
+        let indices = gpus.iter().map(index).collect::<Option<Vec<_>>>()?.join(",");
+        (seen_with(Some(&indices)).await? == gpus).then_some(indices)
+    }
+}
+
+/// NVML answers sooner, and also where one card is broken or sliced.
+async fn all_cards() -> Vec<DeviceUuid> {
+    match ask::<Vec<Card>>(Question::Cards, None).await.unwrap_or_default() {
+        cards if cards.is_empty() => seen_with(None).await.unwrap_or_default(),
+        cards => cards.into_iter().map(|card| card.uuid).collect(),
+    }
+}
+
+async fn seen_with(visible: Option<&str>) -> Option<Vec<DeviceUuid>> {
+    let variables = [(VISIBLE_DEVICES, visible), (ORDER.0, Some(ORDER.1))];
+    let survey: Result<Survey, Unavailable> = ask_with(Question::Gpus, &variables).await.ok()?;
+    survey.ok()?.gpus.into_iter().map(|gpu| Some(gpu.ok()?.uuid)).collect()
+}
