@@ -41,9 +41,8 @@ fn is_among(name: &str, patterns: &[&str]) -> bool {
 }
 
 fn is_set_by_slurm(name: &str) -> bool {
-    // Slurm's plugin sets these for its own use in a step.
-    let is_setting =
-        is_among(name, SETTINGS) && !is_among(name, &["SLURM_PMIX_MAPPING_SERV", "SLURM_PMIX_ABORT_*"]);
+    // Slurm's plugin sets that one for its own use in a step.
+    let is_setting = is_among(name, SETTINGS) && name != "SLURM_PMIX_MAPPING_SERV";
     is_among(name, &["SLURM_*", "SLURMD_*", "SRUN_*", "PMIX_*", "PMI_*"]) && !is_setting
 }
 

@@ -64,7 +64,7 @@ pub fn ranks(job: &[Share], places: &[&Share], launch: &LaunchRef) -> io::Result
     let mut nodes = places.to_vec();
     nodes.dedup();
     let mut srun = srun("tallyho-ranks", job, places, &nodes);
-    // From 23.11.4 on, Slurm refuses `--nodes` beside this, also as a variable.
+    // From 23.11.4 on, Slurm refuses `--nodes` beside this. Nor is the job's count the step's.
     srun.arg("--distribution=arbitrary").env_remove("SLURM_JOB_NUM_NODES");
     // Each rank binds itself, to CPUs and a GPU that it can have only if the step has them all.
     srun.args(["--whole", "--overcommit", "--mpi=pmix", "--kill-on-bad-exit=1", "--quiet"]);
