@@ -106,7 +106,7 @@ impl Search<'_> {
             }
             if at > 0 && strings[at - 1] == "-m" {
                 self.module(string, &context);
-            } else if code.contains("hydra.main") && string.contains("conf") {
+            } else if code.contains("config_path") && string.contains("conf") {
                 self.folder(string, &context);
             }
             let words = Vec::from_iter(string.split_whitespace().map(String::from));
