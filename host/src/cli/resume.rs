@@ -215,7 +215,7 @@ fn start_again_after(setup: &Setup) -> io::Result<Refusal> {
     tracing::info!("sourcing {}, as this run's jobs do; --no-setup goes without", setup.file);
     // The setup is to find no arguments, and to print nothing among the results.
     let script = format!(
-        "tallyho=(\"$@\"); set --\n{{\n{}}} >&2 </dev/null\ncd \"${{tallyho[0]}}\" && exec \"${{tallyho[@]:1}}\"",
+        "__tallyho=(\"$@\"); set --\n{{\n{}}} >&2 </dev/null\ncd \"${{__tallyho[0]}}\" && exec \"${{__tallyho[@]:1}}\"",
         setup.lines()
     );
     let mut words = Vec::from_iter(env::args_os().skip(1));

@@ -28,6 +28,8 @@ pub struct Deadline {
     /// The steps that are still to come, the last one first.
     due: Vec<(Instant, Step)>,
     question: Option<JoinHandle<Option<Duration>>>,
+    /// Until when a stop waits for the answer. In a job that was suspended, all steps are overdue at once.
+    patience: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,19 +41,21 @@ enum Step {
 
 impl Deadline {
     pub fn new(limit: TimeLimit) -> Self {
-        let mut this = Self { limit, end: None, due: Vec::new(), question: None };
+        let mut this = Self { limit, end: None, due: Vec::new(), question: None, patience: None };
         this.limit.left.into_iter().for_each(|left| this.plan(left));
         this
     }
 
     /// Asks Slurm whether the end has moved, as it does at preemption.
     pub fn ask(&mut self) {
-        let job = self.limit.job.clone();
-        // A job without a limit has years.
-        let unlimited = Duration::from_hours(10 * 365 * 24);
+        let TimeLimit { job, margin, grace, .. } = self.limit.clone();
+        // A job without a limit has years. Of an unknown grace time, no more is taken than the items need to save.
+        let (unlimited, unknown) = (Duration::from_hours(10 * 365 * 24), margin + 2 * grace);
+        self.patience = Some(Instant::now() + 2 * SAME);
         self.question = Some(spawn_blocking(move || {
             let standing = job.standing();
-            standing.time_left.or(standing.is_undisturbed().then_some(unlimited))
+            let guess = if standing.is_preempted { unknown } else { unlimited };
+            standing.time_left.or(standing.is_undisturbed().then_some(guess))
         }));
     }
 
@@ -77,13 +81,13 @@ impl Deadline {
         loop {
             let due = async {
                 let Some(&(at, step)) = self.due.last() else { return future::pending().await };
-                sleep_until(at).await;
+                sleep_until(self.patience.map_or(at, |until| until.max(at))).await;
                 step
             };
             tokio::select! {
                 biased;
                 Some(answer) = async { Some(self.question.as_mut()?.await) } => {
-                    self.question = None;
+                    (self.question, self.patience) = (None, None);
                     answer.into_iter().flatten().for_each(|left| self.plan(left));
                 }
                 step = due => {

@@ -102,7 +102,8 @@ impl Job {
     }
 
     pub fn standing(&self) -> Standing {
-        let fields = "--Format=State:|,RestartCnt:|,TimeLeft:|,PreemptTime:|,EndTime:|,Reason:|,Name:|";
+        let fields =
+            "--Format=State:|,RestartCnt:|,TimeLeft:|,PreemptTime:|,EndTime:|,Partition:|,Reason:|,Name:|";
         let mut squeue = self.command("squeue");
         squeue.args(["--noheader", "--all", "--states=all", fields]).arg(format!("--jobs={}", self.id));
         squeue.env("SLURM_TIME_FORMAT", "%s");
@@ -116,7 +117,8 @@ impl Job {
 
     fn read(&self, line: &str) -> Option<Standing> {
         let fields = line.strip_suffix(&format!("|{}|", self.name))?;
-        let [state, restarts, left, preempted, end, reason] = Vec::from_iter(fields.splitn(6, '|'))[..]
+        let [state, restarts, left, preempted, end, partition, reason] =
+            Vec::from_iter(fields.splitn(7, '|'))[..]
         else {
             return None;
         };
@@ -129,13 +131,34 @@ impl Job {
             | "DEADLINE" | "OUT_OF_MEMORY" | "REVOKED" => (Phase::Ended, state),
             _ => (Phase::Running, state),
         };
-        let is_preempted = preempted.starts_with(|c: char| c.is_ascii_digit());
-        // A grace time brings the end forward, but leaves the limit as it was.
-        let end = end.parse().ok().filter(|_| is_preempted).map(|end| UNIX_EPOCH + Duration::from_secs(end));
-        let grace = end.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
-        let (time_left, restarts) = (grace.or(time::parse(left)), restarts.parse().unwrap_or(0));
+        let (mut time_left, mut is_preempted) = (time::parse(left), false);
+        if let Ok(since) = preempted.parse::<u64>() {
+            // A grace time brings the end forward and leaves the limit. 24.11 shows no end for a job without one.
+            let grace = self.grace_time(partition);
+            let end = end.parse().ok().or(grace.map(|grace| since + grace));
+            let left = |end| (UNIX_EPOCH + Duration::from_secs(end)).duration_since(SystemTime::now());
+            time_left = end.map(|end| left(end).unwrap_or_default());
+            // Slurm shows no other sign that somebody has cancelled a job in the middle of its grace time.
+            let is_cut_short =
+                end.zip(grace).is_some_and(|(end, grace)| (since + 1..since + grace - 1).contains(&end));
+            is_preempted = state == "RUNNING" || reason == "TimeLimit" || !is_cut_short;
+        }
+        let restarts = restarts.parse().unwrap_or(0);
         let is_evicted = is_preempted || reason == "TimeLimit";
         Some(Standing { time_left, restarts, is_evicted, is_preempted, ..Standing::new(self, phase, detail) })
+    }
+
+    /// In seconds. None also where it is a QOS that grants one.
+    fn grace_time(&self, partition: &str) -> Option<u64> {
+        let shown = client::output(self.command("scontrol").args(["show", "partition", partition])).ok()?;
+        let seconds = shown.split_whitespace().find_map(|field| field.strip_prefix("GraceTime="))?;
+        seconds.parse().ok().filter(|&seconds| seconds > 0)
+    }
+
+    /// Once it has had a grace time, 24.11 would put a job back into the queue at each end, even at a good one.
+    pub fn forbid_requeue(&self) -> Result<(), ClientError> {
+        client::output(self.command("scontrol").args(["update", &format!("JobId={}", self.id), "Requeue=0"]))
+            .map(drop)
     }
 
     pub fn cancel(&self) -> Result<(), ClientError> {
@@ -168,11 +191,11 @@ mod tests {
     #[test]
     fn a_job_with_the_same_id_and_another_name_is_not_ours() {
         let job = Job { id: 7, name: "a|b".into(), cluster: None };
-        assert!(job.read("RUNNING|0|9:59|N/A|9|None|other|").is_none());
-        let standing = job.read("COMPLETING|1|INVALID|N/A|9|TimeLimit|a|b|").unwrap();
+        assert!(job.read("RUNNING|0|9:59|N/A|9|p|None|other|").is_none());
+        let standing = job.read("COMPLETING|1|INVALID|N/A|9|p|TimeLimit|a|b|").unwrap();
         assert!(standing.phase == Phase::Running && standing.is_evicted && !standing.is_undisturbed());
         assert_eq!(
-            job.read("PENDING|0|1:00|N/A|N/A|Resources|a|b|").unwrap().to_string(),
+            job.read("PENDING|0|1:00|N/A|N/A|p|Resources|a|b|").unwrap().to_string(),
             "Slurm job 7 is queued (Resources)"
         );
     }

@@ -127,6 +127,13 @@ impl Options {
         Some(self.value(&["--gpus-per-node"]).or_else(generic)?.rsplit(':').next()?.parse().unwrap_or(1))
     }
 
+    /// Of the whole job, with the fewest nodes that it would take.
+    pub fn gpus(&self) -> Option<u32> {
+        let nodes = self.value(&["--nodes"]).and_then(|range| range.split('-').next()?.parse().ok());
+        let total = self.value(&["--gpus", "-G"]).and_then(|gpus| gpus.rsplit(':').next()?.parse().ok());
+        total.or(self.gpus_per_node().map(|each| each.saturating_mul(nodes.unwrap_or(1))))
+    }
+
     pub fn asks_for_gpus(&self) -> bool {
         self.gpus_per_node().is_some_and(|gpus| gpus > 0)
             || self.has(&["--gpus", "-G", "--gpus-per-task", "--gpus-per-socket"])

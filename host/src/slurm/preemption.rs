@@ -23,6 +23,7 @@ pub fn confirm() -> bool {
     }
     let is_preempted = Job::current().is_some_and(|job| job.standing().is_preempted);
     if is_preempted {
+        tracing::info!("Slurm is preempting this job");
         let _ = kill_process(getpid(), Signal::USR1);
     }
     *answer = Some((Instant::now(), is_preempted));

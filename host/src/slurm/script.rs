@@ -84,6 +84,12 @@ impl Script {
             .map_err(refused)
     }
 
+    /// The same, in silence.
+    pub fn would_be_taken(&self) -> bool {
+        let rehearsal = self.sbatch(&["--test-only".into(), "--wrap=true".into()]).output();
+        rehearsal.is_ok_and(|output| output.status.success())
+    }
+
     /// Submits the copy of the script at `path`. The job's output goes to `log`, unless the user has said otherwise.
     pub fn submit(&self, path: &Path, log: &Path) -> Result<Job, Refusal> {
         let mut first =

@@ -99,6 +99,7 @@ fn gpus_get_cpus_for_each_worker_as_far_as_the_nodes_have_them() {
     for (asked, flags, expected) in [
         ("--gpus-per-node 2", "", "--mincpus=8"),
         ("--gres gpu:2", "--workers-per-gpu 3", "--mincpus=24"),
+        ("-N2 --gpus-per-node 2", "--workers 8", "--mincpus=16"),
         ("--gpus 3", "--workers-per-gpu 2", "--cpus-per-gpu=8"),
     ] {
         login

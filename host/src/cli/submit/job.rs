@@ -126,6 +126,17 @@ impl JobArgs {
             );
             self.requeue(job)
         });
+        let is_latest =
+            job.latest_start(&conclusion.run.dir).is_some_and(|latest| latest.owner == start.owner);
+        let is_final = match &requeued {
+            Some(requeued) => requeued.is_err(),
+            // Whoever sent the signal may mean to requeue the job.
+            None => conclusion.summary.stop_reason != Some(StopReason::Signal),
+        };
+        if is_final && is_latest && (Job::restarts() > 0 || job.standing().is_preempted) {
+            job.forbid_requeue()
+                .unwrap_or_else(|error| tracing::warn!("Slurm may start this job again: {error}"));
+        }
         let exit = closing::conclude(&conclusion, resume.work.json);
         let (id, most, again) = (job.id, self.max_requeues, conclusion.run.dir.command("submit resume"));
         match requeued {

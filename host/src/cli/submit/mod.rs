@@ -2,12 +2,14 @@
 
 pub mod arguments;
 mod checked;
+mod cpus;
 mod job;
 mod order;
 mod wait;
 
 use std::{
     io::{self, Write},
+    iter,
     path::PathBuf,
     time::Duration,
 };
@@ -25,14 +27,11 @@ use super::{
 use crate::{
     coordinator,
     ledger::Run,
-    model::{DeviceChoice, Refusal, Settings, text},
+    model::{DeviceChoice, Refusal, text},
     report::inert_json,
     rundir::RunDir,
-    slurm::{self, Options, Phase, Submission},
+    slurm::{self, Phase, Script, Submission},
 };
-
-/// Reading, decoding and writing stay on the CPU, and with fewer the GPU would wait for them.
-const CPUS_PER_WORKER: u32 = 4;
 
 #[derive(Debug, clap::Args)]
 pub struct SubmitArgs {
@@ -111,19 +110,19 @@ impl SubmitArgs {
         };
         let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| !self.afresh))?;
         let checked = self.check(&resume, &submission, earlier.as_ref())?;
-        let workers_per_gpu = checked.settings().workers_per_gpu.unwrap_or(1);
-        let mut script = order::script(&dir, &submission, workers_per_gpu * CPUS_PER_WORKER, self.print)?;
+        let cpus = cpus::for_each_gpu(&submission.options, checked.settings());
+        let mut script = order::script(&dir, &submission, cpus, self.print)?;
         if self.print {
             io::stdout().write_all(script.text().as_bytes())?;
             return Ok(Exit::Passed);
         }
         // Nodes with few CPUs for their GPUs must not lose the job for what nobody asked for.
-        if script.asks_for_own_cpus() && script.rehearse().is_err() {
-            let fewer = [2 * workers_per_gpu, workers_per_gpu, 1]
-                .map(|cpus| order::script(&dir, &submission, cpus, false));
-            script = fewer.into_iter().flatten().find(|script| script.rehearse().is_ok()).unwrap_or(script);
+        if script.asks_for_own_cpus() && !script.would_be_taken() {
+            let fewer = iter::successors(Some(cpus / 2), |&cpus| (cpus > 1).then_some(cpus / 2));
+            let mut scripts = fewer.flat_map(|cpus| order::script(&dir, &submission, cpus, false));
+            script = scripts.find(Script::would_be_taken).unwrap_or(script);
         }
-        warn_of_few_cpus(script.options(), checked.settings());
+        cpus::warn_of_few(script.options(), checked.settings());
         if work.dry_run {
             script.rehearse()?;
             return checked.preview(&resume)?.print(work.json);
@@ -212,20 +211,6 @@ impl SubmitArgs {
                 writeln!(io::stdout(), "{}", inert_json(&format!("{facts:#}")))
             }
         }
-    }
-}
-
-fn warn_of_few_cpus(options: &Options, settings: &Settings) {
-    let cpus = options.value(&["--cpus-per-task", "--mincpus"]).and_then(|cpus| cpus.parse::<u32>().ok());
-    let Some((cpus, gpus)) = cpus.zip(options.gpus_per_node()).filter(|_| settings.workers.is_none()) else {
-        return;
-    };
-    let workers = gpus / settings.gpus_per_item.unwrap_or(1).max(1) * settings.workers_per_gpu.unwrap_or(1);
-    if workers > cpus {
-        let cpus = text::count(cpus, "CPU");
-        tracing::warn!(
-            "{workers} workers outnumber the {cpus} of a node, so GPUs may stand idle; raise --cpus-per-task"
-        );
     }
 }
 
