@@ -5,13 +5,10 @@ use tokio::sync::OnceCell;
 use super::probe::{Question, Survey, ask, ask_with};
 use crate::{
     driver::{Unavailable, VISIBLE_DEVICES, nvml::Card},
-    model::DeviceUuid,
+    model::{DEVICE_ORDER, DeviceUuid},
 };
 
-/// The order of `nvidia-smi` and NVML. By default CUDA puts the fastest card first, so programs must be told.
-pub const ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-
-/// All the cards that this process may open, in that order.
+/// All the cards that this process may open, in the order of NVML.
 #[derive(Default)]
 pub struct Numbering(OnceCell<Vec<DeviceUuid>>);
 
@@ -37,7 +34,7 @@ async fn all_cards() -> Vec<DeviceUuid> {
 }
 
 async fn seen_with(visible: Option<&str>) -> Option<Vec<DeviceUuid>> {
-    let variables = [(VISIBLE_DEVICES, visible), (ORDER.0, Some(ORDER.1))];
+    let variables = [(VISIBLE_DEVICES, visible), (DEVICE_ORDER.0, Some(DEVICE_ORDER.1))];
     let survey: Result<Survey, Unavailable> = ask_with(Question::Gpus, &variables).await.ok()?;
     survey.ok()?.gpus.into_iter().map(|gpu| Some(gpu.ok()?.uuid)).collect()
 }

@@ -19,7 +19,7 @@ pub mod text;
 mod version;
 
 pub use charges::Charges;
-pub use device::{Device, DeviceKind, DeviceUuid};
+pub use device::{DEVICE_ORDER, Device, DeviceKind, DeviceUuid};
 pub use digest::{Checksum, Digest, Hasher};
 pub use format::Format;
 pub use ids::{AttemptId, ItemId, ItemIndex, SlotId, Term};

@@ -8,10 +8,7 @@ use std::{
 };
 
 use super::Attempt;
-use crate::{
-    device,
-    model::{DeviceUuid, Refusal},
-};
+use crate::model::{DEVICE_ORDER, DeviceUuid, Refusal};
 
 /// Each tells some numerical library how many threads to start.
 const THREAD_COUNTS: [&str; 6] = [
@@ -50,7 +47,7 @@ impl Environment {
         }
         if let Some(indices) = indices {
             this.set("CUDA_VISIBLE_DEVICES", indices);
-            this.set(device::ORDER.0, device::ORDER.1);
+            this.set(DEVICE_ORDER.0, DEVICE_ORDER.1);
         }
         this
     }

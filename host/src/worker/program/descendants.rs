@@ -129,7 +129,12 @@ pub fn end_leftovers(outputs: &Outputs, grace: Duration, is_stopping: impl Fn() 
             }
         }
         let writer = writer.or_else(|| Some(format!("{} was still at work", living.iter().find(may_write)?)));
-        if writer.is_none() || is_stopping() || !patience.nap() {
+        // One that ended while it was looked at showed no sign, and may have started another.
+        let is_over = writer.is_none() && {
+            let staying = self::living().into_iter().filter(|process| !process.is_dying);
+            staying.map(|process| process.id).eq(living.iter().map(|process| process.id))
+        };
+        if is_over || is_stopping() || !patience.nap() {
             terminate(grace);
             return Killed { names: living.iter().map(Process::to_string).collect(), writer, crashed };
         }
