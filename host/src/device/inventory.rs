@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     cpus,
-    probe::{Question, Survey, ask},
+    probe::{Question, Survey, ask, cards},
 };
 use crate::{
-    driver::{Gpu, Unavailable, VISIBLE_DEVICES, Version, nvml::Card, nvrtc::Target},
+    driver::{Gpu, Unavailable, VISIBLE_DEVICES, Version, nvrtc::Target},
     model::DeviceChoice,
     process::host_name,
 };
@@ -73,7 +73,7 @@ pub async fn discover(choice: DeviceChoice) -> anyhow::Result<Inventory> {
         Ok(survey) => node.add_gpus(survey).await,
         Err(why) => node.add_survivors(why).await,
     }
-    node.expects_gpus |= !node.gpus.is_empty() || is_granted_gpus();
+    node.expects_gpus |= is_granted_gpus();
     if !node.gpus.is_empty() {
         node.compiler = Some(find_compiler().await);
     }
@@ -104,15 +104,19 @@ impl Inventory {
 
     /// One broken GPU keeps the driver from starting for any, so each is tried by itself.
     async fn add_survivors(&mut self, why: Unavailable) {
-        let cards: Vec<Card> = ask(Question::Cards, None).await.unwrap_or_default();
-        let mut tokens =
-            granted().unwrap_or_else(|| Vec::from_iter(cards.iter().map(|card| card.uuid.0.clone())));
-        if tokens.is_empty() && granted().is_none() {
-            tokens.extend(open_cards().enumerate().map(|(index, _)| index.to_string()));
-        }
+        let granted = granted();
+        let is_restricted = granted.is_some();
+        let tokens = match granted {
+            Some(tokens) => tokens,
+            None => match cards().await {
+                cards if cards.is_empty() => {
+                    (0..open_cards().count()).map(|index| index.to_string()).collect()
+                }
+                cards => cards.into_iter().map(|card| card.uuid.0).collect(),
+            },
+        };
         // A job that was granted none may still see its node's cards.
-        self.expects_gpus =
-            !tokens.is_empty() && (granted().is_some() || env::var_os("SLURM_JOB_ID").is_none());
+        self.expects_gpus = !tokens.is_empty() && (is_restricted || env::var_os("SLURM_JOB_ID").is_none());
         let surveys = match tokens.len() {
             0 | 1 => Vec::new(),
             _ => join_all(tokens.iter().map(|token| survey(Some(token)))).await,
@@ -179,7 +183,7 @@ fn open_cards() -> impl Iterator<Item = PathBuf> {
 ///
 /// A process that sees a slice may see nothing else, so each device is looked at by a child of its own.
 async fn beside_slices() -> Vec<Gpu> {
-    let cards: Vec<Card> = ask(Question::Cards, None).await.unwrap_or_default();
+    let cards = cards().await;
     let tokens: Vec<String> = match env::var(VISIBLE_DEVICES) {
         Ok(granted) => granted.split(',').map(str::to_owned).collect(),
         Err(_) => cards.iter().map(|card| card.slices.first().unwrap_or(&card.uuid).0.clone()).collect(),

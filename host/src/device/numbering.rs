@@ -2,9 +2,9 @@
 
 use tokio::sync::OnceCell;
 
-use super::probe::{Question, Survey, ask, ask_with};
+use super::probe::{Question, Survey, ask_with, cards};
 use crate::{
-    driver::{Unavailable, VISIBLE_DEVICES, nvml::Card},
+    driver::{Unavailable, VISIBLE_DEVICES},
     model::{DEVICE_ORDER, DeviceUuid},
 };
 
@@ -27,7 +27,7 @@ impl Numbering {
 
 /// NVML answers sooner, and also where one card is broken or sliced.
 async fn all_cards() -> Vec<DeviceUuid> {
-    match ask::<Vec<Card>>(Question::Cards, None).await.unwrap_or_default() {
+    match cards().await {
         cards if cards.is_empty() => seen_with(None).await.unwrap_or_default(),
         cards => cards.into_iter().map(|card| card.uuid).collect(),
     }

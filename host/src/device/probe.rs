@@ -73,6 +73,11 @@ pub(super) async fn ask_with<T: DeserializeOwned>(
     }
 }
 
+/// What NVML lists, which is nothing where it does not answer.
+pub(super) async fn cards() -> Vec<nvml::Card> {
+    ask(Question::Cards, None).await.unwrap_or_default()
+}
+
 /// Whether a fresh process can use this device: it must copy to it, run a kernel and get the right result.
 pub async fn probe(device: &Device) -> Result<(), String> {
     let Some(uuid) = &device.uuid else { return Ok(()) };

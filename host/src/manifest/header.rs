@@ -138,13 +138,17 @@ fn could_head(upper: &Row, lower: &Row) -> bool {
         && (lower.width()..=lower.cells.len()).contains(&upper.width())
 }
 
-/// It holds a date or a sentence, or has gaps, as a row that groups columns does.
+/// Such a row groups the columns that the next one names. A first column may well have no name.
+fn has_gaps(row: &Row) -> bool {
+    row.cells[..row.width()].iter().skip(1).any(String::is_empty)
+}
+
+/// It holds a date or a sentence, or has gaps.
 fn looks_like_title(row: &Row) -> bool {
     let is_date = |cell: &str| {
         cell.parse::<f64>().is_err() && cell.chars().all(|c| c.is_ascii_digit() || "-/.: T".contains(c))
     };
-    let has_gaps = row.cells[..row.width()].iter().skip(1).any(String::is_empty);
-    has_gaps || row.width() == 1 || row.filled().any(|cell| is_date(cell) || cell.contains([' ', ':']))
+    has_gaps(row) || row.width() == 1 || row.filled().any(|cell| is_date(cell) || cell.contains([' ', ':']))
 }
 
 /// The first row, unless that is a title, a comment, or part of a block that is narrower than the table.
@@ -157,8 +161,6 @@ fn header_by_shape(rows: &[Row]) -> Option<usize> {
             rows[at].width()
         }
     };
-    // Such a row groups the columns that the next one names. A first column may well have no name.
-    let has_gaps = |row: &Row| row.cells[..row.width()].iter().skip(1).any(String::is_empty);
     let widest = (first..rows.len()).min_by_key(|&at| (Reverse(width(at)), has_gaps(&rows[at])))?;
     let above = &rows[first..widest];
     let is_title = |row: &Row| row.filled().count() <= 1 || row.is_comment() || has_gaps(row);

@@ -77,17 +77,18 @@ impl Script {
         sbatch
     }
 
+    fn rehearsal(&self) -> Command {
+        self.sbatch(&["--test-only".into(), "--wrap=true".into()])
+    }
+
     /// Has Slurm check the options, and submits nothing.
     pub fn rehearse(&self) -> Result<(), Refusal> {
-        client::output(&mut self.sbatch(&["--test-only".into(), "--wrap=true".into()]))
-            .map(drop)
-            .map_err(refused)
+        client::output(&mut self.rehearsal()).map(drop).map_err(refused)
     }
 
     /// The same, in silence.
     pub fn would_be_taken(&self) -> bool {
-        let rehearsal = self.sbatch(&["--test-only".into(), "--wrap=true".into()]).output();
-        rehearsal.is_ok_and(|output| output.status.success())
+        self.rehearsal().output().is_ok_and(|output| output.status.success())
     }
 
     /// Submits the copy of the script at `path`. The job's output goes to `log`, unless the user has said otherwise.

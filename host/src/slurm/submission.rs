@@ -90,6 +90,11 @@ impl Job {
         read(&self.file(dir, "json")).ok()?
     }
 
+    /// A start that has outlived its requeue no longer speaks for the job.
+    pub fn is_latest(&self, dir: &RunDir, start: &Start) -> bool {
+        self.latest_start(dir).is_some_and(|latest| latest.owner == start.owner)
+    }
+
     pub fn record(&self, dir: &RunDir, start: &Start) -> Result<(), FileError> {
         write(&self.file(dir, "json"), start)
     }

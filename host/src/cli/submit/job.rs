@@ -59,7 +59,7 @@ impl JobArgs {
         job.record(&dir, &start)?;
         let exit =
             self.work(&job, resume, first_term, former, &mut start).unwrap_or_else(|error| explain(&error));
-        if job.latest_start(&dir).is_some_and(|latest| latest.owner == start.owner) {
+        if job.is_latest(&dir, &start) {
             // On a full disk, `--wait` goes by the summary instead.
             let _ = job.record(&dir, &Start { exit: Some(exit as u8), ..start });
         }
@@ -126,8 +126,7 @@ impl JobArgs {
             );
             self.requeue(job)
         });
-        let is_latest =
-            job.latest_start(&conclusion.run.dir).is_some_and(|latest| latest.owner == start.owner);
+        let is_latest = job.is_latest(&conclusion.run.dir, start);
         let is_final = match &requeued {
             Some(requeued) => requeued.is_err(),
             // Whoever sent the signal may mean to requeue the job.

@@ -183,7 +183,6 @@ pub(super) fn locate(name: &str, context: &Context, is_wanted: fn(&Path) -> bool
 fn is_code(path: &Path) -> bool {
     // Tables of some simulation codes begin with "#! FIELDS", which is no interpreter.
     let marks = [b"#!/".as_slice(), b"#! /", b"\x7fELF"];
-    names::is_script(path)
-        || path.ends_with("Makefile")
-        || marks.iter().any(|mark| first_bytes(path).starts_with(mark))
+    let is_marked = |start: Vec<u8>| marks.iter().any(|mark| start.starts_with(mark));
+    names::is_script(path) || path.ends_with("Makefile") || is_marked(first_bytes(path))
 }
