@@ -172,3 +172,13 @@ fn a_link_within_an_output_folder_and_a_file_beside_the_record_are_outputs() {
     assert_eq!(scratch.records("run")[0]["artifacts"].as_array().unwrap().len(), 3);
     scratch.tallyho("audit run").exits(0);
 }
+
+#[test]
+fn what_a_killed_worker_left_beside_the_record_is_not_the_next_attempts() {
+    let scratch = with_items(&["a"]);
+    let script = r#"[ -e killed ] || { touch killed "$TALLYHO_RECORD.png"; kill -9 $PPID; }"#;
+    scratch.write("job.sh", script);
+    scratch.tallyho(&exec("-- sh job.sh")).exits(0);
+    let outcome = &scratch.records("run")[0];
+    assert_eq!((&outcome["attempt"], &outcome["artifacts"]), (&2.into(), &serde_json::json!([])));
+}

@@ -79,10 +79,11 @@ pub fn start(program: &Program, setup: &Setup, agent: &UnixStream) -> anyhow::Re
     } else {
         Box::new(per_item::PerItem::new(&launcher, program, setup)?)
     };
-    let record = setup.scratch.join("record/record.json");
-    // The worker that this one replaces may have left one. If it stays, the first attempt will say so.
-    let _ = record::remove(&record);
-    std::fs::create_dir_all(setup.scratch.join("record"))?;
+    // What the worker that this one replaces left there must not become the next item's.
+    let folder = setup.scratch.join("record");
+    files::discard(&folder);
+    std::fs::create_dir(&folder)?;
+    let record = folder.join("record.json");
     let folders = Folders::new(dir.clone(), mode.supply());
     Ok(Box::new(ProgramRunner {
         devices,
