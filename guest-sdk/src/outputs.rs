@@ -26,6 +26,18 @@ pub fn append(name: &str, content: impl AsRef<[u8]>) {
     outputs::append(name, content.as_ref());
 }
 
+/// Text as one CSV cell, with an apostrophe before what a spreadsheet would take for a formula.
+pub fn csv_cell(text: &str) -> String {
+    let signed = text.starts_with(['\t', '\r'])
+        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let guard = if signed && !text.parse().is_ok_and(f64::is_finite) { "'" } else { "" };
+    if text.contains([',', '"', '\n', '\r']) {
+        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{guard}{text}")
+    }
+}
+
 fn require_host(name: &str) {
     if !SANDBOXED {
         panic!("writing {name} needs the host; run this with `tallyho test`");

@@ -16,6 +16,7 @@ from typing import Any
 
 Word = str | Path | int
 Samples = Sequence[float]
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 
 
 def require_only_loopback() -> None:
@@ -28,6 +29,7 @@ def require_only_loopback() -> None:
 class Finished:
     began: float  # By the wall clock.
     seconds: float
+    cpu_seconds: float  # Of the command and all that it waited for.
     stdout: str
     peak_bytes: int  # Resident, of the largest process among the command and those that it waited for.
 
@@ -67,7 +69,9 @@ class Bench:
                 sys.exit(
                     f"error: {command} exited with {process.returncode}:\n{stdout.read()}{stderr.read()}"
                 )
-            return Finished(began, seconds, stdout.read(), usage.ru_maxrss * 1024)
+            return Finished(
+                began, seconds, usage.ru_utime + usage.ru_stime, stdout.read(), usage.ru_maxrss * 1024
+            )
 
     def tallyho(self, verb: str, *words: Word, items: int, cores: int = 2) -> Finished:
         """Times `run` or `exec` on the CPU into a new folder `run`, and checks that all `items` passed."""
@@ -87,7 +91,6 @@ class Bench:
 
     def peer(self, script: str, *words: Word, cores: int = 2) -> float:
         """Runs `peers/SCRIPT` with one thread a process. Its last line is the seconds that it measured."""
-        threads = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
         path = Path(__file__).parent / "peers" / script
         finished = self.run(
             sys.executable,
@@ -95,7 +98,7 @@ class Bench:
             path,
             *words,
             cores=cores,
-            env={**threads, "PYTHONPATH": str(path.parents[1])},
+            env={**ONE_THREAD, "PYTHONPATH": str(path.parents[1])},
         )
         return float(finished.stdout.splitlines()[-1])
 

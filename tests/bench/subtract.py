@@ -80,7 +80,11 @@ def measure(bench: Bench) -> None:
     seconds = bench.race(
         f"{BATCH} such pairs from files to residuals on disk, 2 cores (cuPhoton without its start-up)",
         {
-            "tallyho": lambda: bench.tallyho("run", "subtract", "batch.json", items=BATCH).seconds,
+            "tallyho": lambda: (
+                bench.tallyho(
+                    "run", "subtract", "batch.json", "--set", "solver=constant", items=BATCH
+                ).seconds
+            ),
             "cuPhoton": lambda: bench.peer("cuphoton_subtract.py", "batch", "batch.json"),
         },
     )

@@ -157,6 +157,11 @@ impl Array {
         &self.shape
     }
 
+    /// Which of its file's [`parts`](File::parts) it is, from 0.
+    pub fn part(&self) -> u32 {
+        self.raw.part
+    }
+
     /// The number of its values.
     pub fn count(&self) -> u64 {
         self.raw.shape.iter().product()
@@ -167,7 +172,8 @@ impl Array {
         Element::from_raw(self.raw.element)
     }
 
-    /// Its FITS cards, but for those that describe how the data is stored. NumPy's formats have none.
+    /// Its FITS cards and those that it inherits from the primary HDU, but for those that describe how the data
+    /// is stored. NumPy's formats have none.
     pub fn header(&self) -> Result<Header> {
         host::header(&self.raw).map(Header::from).map_err(Error::bad_input)
     }

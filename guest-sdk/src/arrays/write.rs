@@ -69,6 +69,14 @@ impl<'a> From<&'a Buffer> for NewArray<'a> {
     }
 }
 
+impl<'a> NewArray<'a> {
+    /// The same for a mask or the like, which is stored as uint8.
+    pub fn from_bytes(buffer: &'a Buffer<u8>) -> Self {
+        let (rows, columns) = buffer.shape();
+        Self::new(&[rows, columns], Element::Uint8, array_io::Values::Buffer(buffer.raw()))
+    }
+}
+
 /// Writes an output in the format that its name ends with: `.fits`, `.npz`, or `.npy` for one array.
 ///
 /// If that cannot be done, the attempt fails as `bad-output`.

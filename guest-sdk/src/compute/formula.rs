@@ -74,13 +74,18 @@ impl<'a> Formula<'a> {
     }
 
     /// A true convolution with odd rows of odd taps, centred; missing where they reach outside the buffer.
-    pub fn convolve(&mut self, source: &'a Buffer, taps: &[Vec<f64>]) -> Plane {
+    pub fn convolve<T: Element>(&mut self, source: &'a Buffer<T>, taps: &[Vec<f64>]) -> Plane {
         self.step(Step::Convolve(Convolution { source: source.raw(), taps: Taps::Full(taps.to_vec()) }))
     }
 
     /// As [`Self::convolve`], with the outer product of two lists of taps. Convolutions with equal taps
     /// along y share that half of the work.
-    pub fn separable(&mut self, source: &'a Buffer, along_y: &[f64], along_x: &[f64]) -> Plane {
+    pub fn separable<T: Element>(
+        &mut self,
+        source: &'a Buffer<T>,
+        along_y: &[f64],
+        along_x: &[f64],
+    ) -> Plane {
         let taps = Taps::Separable((along_y.to_vec(), along_x.to_vec()));
         self.step(Step::Convolve(Convolution { source: source.raw(), taps }))
     }

@@ -73,6 +73,26 @@ impl<T: Element> Buffer<T> {
         bytemuck::pod_collect_to_vec(&self.raw.read(self.index(rows.start), count as u32))
     }
 
+    /// The values within `reach` rows and columns of a pixel, row by row, with NaN for what is outside.
+    pub fn read_around(&self, (row, column): (usize, usize), reach: (usize, usize)) -> Vec<f64> {
+        let around = |centre: usize, reach: usize| buffers::Series {
+            first: centre as i32 - reach as i32,
+            step: 1,
+            count: 2 * reach as u32 + 1,
+        };
+        self.raw.read_grid(around(row, reach.0), around(column, reach.1))
+    }
+
+    /// The values in every `step`th row and column, from the first on.
+    pub fn read_every(&self, step: usize) -> Vec<f64> {
+        let every = |length: usize| buffers::Series {
+            first: 0,
+            step: step as u32,
+            count: length.div_ceil(step) as u32,
+        };
+        self.raw.read_grid(every(self.shape.0), every(self.shape.1))
+    }
+
     /// Replaces values from the start of a row on.
     pub fn write_rows(&mut self, first_row: usize, values: &[T]) {
         self.raw.write(self.index(first_row), bytemuck::cast_slice(values));
@@ -92,7 +112,25 @@ impl<T: Element> Buffer<T> {
     }
 }
 
+/// A pixel that [`Buffer::peaks`] found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Peak {
+    /// Its row and column.
+    pub place: (usize, usize),
+    /// Its value, with its sign.
+    pub value: f64,
+}
+
 impl Buffer {
+    /// The pixels whose magnitude is `least` or more, and the greatest within `reach` rows and columns.
+    /// It gives the `most` strongest, in falling order.
+    pub fn peaks(&self, reach: usize, least: f64, most: usize) -> Vec<Peak> {
+        let peak =
+            |operators::Peak { row, column, value }| Peak { place: (row as usize, column as usize), value };
+        operators::peaks(&self.raw, reach as u32, least, most as u32).into_iter().map(peak).collect()
+    }
+
     /// The median of the odd `side`×`side` box around each pixel, repeating edge pixels. All must be finite.
     pub fn running_median(&self, side: usize) -> Self {
         Self::from_raw(operators::running_median(&self.raw, side as u32))

@@ -2,7 +2,12 @@
 
 use std::{ops::Range, path::Path, sync::Arc};
 
-use super::{Cause, Element, ReadError, count, describe, element::Sample, fits::Tiles, plain::Plain};
+use super::{
+    Cause, Element, ReadError, count, describe,
+    element::Sample,
+    fits::{Checksums, Tiles},
+    plain::Plain,
+};
 
 /// The most values that one read may ask for: a 16,384² image, which is 2 GiB of float64.
 const READ_LIMIT: u64 = 1 << 28;
@@ -14,6 +19,7 @@ pub struct Array {
     length: u64,
     element: Element,
     storage: Storage,
+    pub(super) checksums: Option<Checksums>,
 }
 
 pub(super) enum Storage {
@@ -38,7 +44,7 @@ impl Array {
         // With room to count its bytes too.
         let length = count(&shape).filter(|&length| length < 1 << 48);
         let length = length.ok_or_else(|| Cause::Content(format!("{} is too large", describe(&shape))))?;
-        Ok(Self { path: path.clone(), shape, length, element, storage })
+        Ok(Self { path: path.clone(), shape, length, element, storage, checksums: None })
     }
 
     /// Slowest axis first, as NumPy has it.
@@ -53,6 +59,11 @@ impl Array {
     /// All of its elements.
     pub fn all(&self) -> Range<u64> {
         0..self.length
+    }
+
+    /// Once it has been read: why its checksums neither vouch for it nor prove it damaged.
+    pub fn doubt(&self) -> Option<String> {
+        Some(format!("{}: {}", self.path.display(), self.checksums.as_ref()?.doubt()?))
     }
 
     /// Its height and width, if it is an image once surplus axes of length 1 are dropped.
@@ -138,7 +149,7 @@ impl Array {
 
     /// Shows `visit` every value once, in whatever order is quickest.
     pub(super) fn visit(&self, visit: impl FnMut(&[f64])) -> Result<(), ReadError> {
-        self.numeric()?;
+        self.readable()?;
         let visited = match &self.storage {
             Storage::Tiles(tiles) => tiles.visit(&self.shape, self.all(), visit),
             Storage::Plain(plain) => plain.visit(self.length, visit),
@@ -147,7 +158,7 @@ impl Array {
     }
 
     fn read_into<T: Sample>(&self, start: u64, out: &mut [T]) -> Result<(), ReadError> {
-        self.numeric()?;
+        self.readable()?;
         self.fill(start, out)
     }
 
@@ -182,12 +193,12 @@ impl Array {
         }
     }
 
-    fn numeric(&self) -> Result<(), ReadError> {
+    /// Its values must be numbers, and match the file's checksums.
+    fn readable(&self) -> Result<(), ReadError> {
         if self.element == Element::Text {
-            Err(self.error("it holds text, not numbers".to_owned()))
-        } else {
-            Ok(())
+            return Err(self.error("it holds text, not numbers".to_owned()));
         }
+        self.checksums.as_ref().map_or(Ok(()), Checksums::verify).map_err(|cause| self.blame(cause))
     }
 
     fn error(&self, message: String) -> ReadError {

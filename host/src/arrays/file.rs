@@ -25,6 +25,8 @@ pub struct Part {
     /// `EXTNAME`, or the member's name without `.npy`. It may be empty.
     pub name: String,
     pub(super) header: Vec<String>,
+    /// Whether the cards of the first part hold for this one too.
+    pub(super) inherits: bool,
     pub(super) content: Content,
 }
 
@@ -39,7 +41,7 @@ pub(super) enum Content {
 impl Part {
     pub(super) fn new(name: impl Into<String>, content: Result<Content, Cause>) -> Self {
         let content = content.unwrap_or_else(|cause| Content::Damaged(cause.to_string()));
-        Self { name: name.into(), header: Vec::new(), content }
+        Self { name: name.into(), header: Vec::new(), inherits: false, content }
     }
 
     pub fn array(&self) -> Option<&Array> {
@@ -75,9 +77,13 @@ impl ArrayFile {
         }
     }
 
-    /// The FITS cards of a part that do not describe how its data is stored.
-    pub fn header(&self, index: usize) -> &[String] {
-        self.parts.get(index).map_or(&[], |part| &part.header)
+    /// The FITS cards of a part that do not describe how its data is stored, and then those that it inherits.
+    pub fn header(&self, index: usize) -> Vec<String> {
+        match (self.parts.get(index), self.parts.first()) {
+            (Some(part), Some(primary)) if part.inherits => fits::inherit(&part.header, &primary.header),
+            (Some(part), _) => part.header.clone(),
+            _ => Vec::new(),
+        }
     }
 
     /// An array of any shape, with its part's index.
@@ -176,8 +182,9 @@ fn list(path: &Arc<Path>) -> Result<(&'static str, Vec<Part>), Cause> {
     if magic.starts_with(b"PK") {
         return Ok(("member", numpy::members(path, &source)?));
     }
-    if magic.starts_with(b"\x1f\x8b") {
-        source = source.stretch(0, source.stored_length(), Packing::Gzip);
+    let packings = [(&b"\x1f\x8b"[..], Packing::Gzip), (b"BZh", Packing::Bzip2)];
+    if let Some((_, packing)) = packings.into_iter().find(|(start, _)| magic.starts_with(start)) {
+        source = source.stretch(0, source.stored_length(), packing);
         magic = first_bytes(&source)?;
     }
     if magic.starts_with(fits::MAGIC) {
@@ -198,7 +205,7 @@ fn first_bytes(source: &Source) -> Result<Vec<u8>, Cause> {
 fn unrecognised(magic: &[u8]) -> String {
     match magic {
         [] => "it is empty".to_owned(),
-        [b'B', b'Z', b'h', ..] => "it is compressed with bzip2; unpack it, or use gzip".to_owned(),
+        [0x1f, 0x9d, ..] => "it is compressed with Unix compress (.Z); unpack it with `gzip -d`".to_owned(),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => "it is compressed with xz; unpack it, or use gzip".to_owned(),
         _ if magic.starts_with(b"version https://git-lfs") => {
             "it is a Git LFS pointer, not the data; run `git lfs pull`".to_owned()

@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use bzip2::bufread::MultiBzDecoder;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
 
 /// Compressed data can only be read from its start. Streams that stopped part-way wait here, so that items
@@ -19,6 +20,7 @@ pub enum Packing {
     Stored,
     Deflate,
     Gzip,
+    Bzip2,
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +87,7 @@ impl Source {
             let stored = BufReader::with_capacity(1 << 16, stored);
             let decoder: Box<dyn Read + Send> = match self.packing {
                 Packing::Gzip => Box::new(MultiGzDecoder::new(stored)),
+                Packing::Bzip2 => Box::new(MultiBzDecoder::new(stored)),
                 _ => Box::new(DeflateDecoder::new(stored)),
             };
             Inflater { of: self.identity, decoder, position: 0, spent: false }

@@ -35,6 +35,7 @@ impl Format {
 pub enum Values<'a> {
     Floats(&'a [f64]),
     Integers(&'a [i64]),
+    Bytes(&'a [u8]),
     Texts(&'a [String]),
 }
 
@@ -103,6 +104,7 @@ impl NewArray<'_> {
         let given = match self.values {
             Values::Floats(values) => values.len(),
             Values::Integers(values) => values.len(),
+            Values::Bytes(values) => values.len(),
             Values::Texts(values) => values.len(),
         };
         if self.shape.len() > AXIS_LIMIT {
@@ -150,6 +152,7 @@ impl NewArray<'_> {
                 convert(out, encoding, values, |value| value, |value| value.round() as i64)
             }
             Values::Integers(values) => convert(out, encoding, values, |value| value as f64, |value| value),
+            Values::Bytes(values) => convert(out, encoding, values, f64::from, i64::from),
             Values::Texts(_) => Ok(0),
         }
     }

@@ -31,6 +31,8 @@ pub struct Pool {
     /// Looked up at first use.
     quota: Option<usize>,
     in_use: usize,
+    /// The most that was ever in use.
+    peak: usize,
     idle: Vec<Block>,
 }
 
@@ -53,12 +55,11 @@ impl Pool {
             block.0.fill(0);
             block
         } else {
-            // Idle blocks of other sizes go first, so that keeping them never raises the peak.
-            let mut freed = 0;
-            while words * 8 >= WORTH_KEEPING.max(freed + 1)
-                && let Some(block) = self.idle.pop()
-            {
-                freed += block.bytes();
+            // Idle blocks of other sizes make way, so that keeping them raises the peak by an eighth at most.
+            let needed = in_use + words * 8;
+            let room = (self.peak + self.peak / 8).min(quota).saturating_sub(needed);
+            while self.idle.iter().map(Block::bytes).sum::<usize>() > room {
+                self.idle.pop();
             }
             let zeros = bytemuck::try_zeroed_vec(words);
             let mut block = Block(zeros.map_err(|()| refuse("and the system refused it".into()))?);
@@ -66,6 +67,7 @@ impl Pool {
             block
         };
         self.in_use += block.bytes();
+        self.peak = self.peak.max(self.in_use);
         Ok(block)
     }
 
@@ -124,6 +126,8 @@ mod tests {
         let message = pool.take(1 << 20).err().unwrap().to_string();
         assert!(["1.0 MiB", "2.0 MiB", "3.0 MiB"].iter().all(|size| message.contains(size)), "{message}");
         pool.give_back(first);
+        assert!(pool.take(WORTH_KEEPING).is_ok());
+        assert_eq!(pool.idle.len(), 1, "a small block fits beside a large one");
         assert!(pool.take(1 << 20).is_ok());
         assert!(pool.idle.is_empty(), "a block of another size made way");
     }

@@ -7,6 +7,7 @@ mod buffer;
 pub mod cpu;
 pub mod cuda;
 mod gpu;
+mod grid;
 mod memory;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::{collections::BTreeMap, time::Instant};
 use buffer::Buffer;
 pub use buffer::{BufferId, Element, Layout, Scalar};
 pub use gpu::{Allocation, Argument, Gpu, Launch};
+pub use grid::Series;
 use memory::Pool;
 
 use crate::model::{ErrorKind, ItemError, Span};

@@ -35,6 +35,7 @@ pub enum Code {
     InputChanged,
     InputModified,
     InputUnavailable,
+    ChecksumStale,
     ProgramChanged,
     FileUnwatched,
     JournalDamaged,

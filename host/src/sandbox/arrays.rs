@@ -18,7 +18,7 @@ use crate::{
         Writer,
     },
     compute::{self, BufferId, Layout},
-    model::ItemError,
+    model::{Code, ItemError, Problem},
 };
 
 mod bindings {
@@ -67,7 +67,12 @@ impl State {
     ) -> Reply<T> {
         self.host_call(call, |state| {
             let file = or_reply!(state.array_file(&array.file));
-            work(state, or_reply!(file.array(Selector::Index(array.part as usize))).1)
+            let (_, array) = or_reply!(file.array(Selector::Index(array.part as usize)));
+            let reply = work(state, array);
+            if let Some(doubt) = array.doubt() {
+                state.warn(Problem::warning(Code::ChecksumStale, doubt));
+            }
+            reply
         })
     }
 
@@ -137,7 +142,7 @@ impl wit::Host for State {
     }
 
     fn header(&mut self, array: wit::Array) -> Reply<Vec<String>> {
-        Ok(self.array_file(&array.file).map(|file| file.header(array.part as usize).to_vec()))
+        Ok(self.array_file(&array.file).map(|file| file.header(array.part as usize)))
     }
 
     fn statistics(&mut self, array: wit::Array) -> Reply<Summary> {
@@ -201,7 +206,12 @@ impl array_io::Host for State {
                 let values = match values {
                     array_io::Values::Buffer(handle) => {
                         let id = *state.table.get(handle)?;
-                        Values::Floats(state.compute()?.values(id).map_err(ItemError::from)?)
+                        let compute = state.compute()?;
+                        match compute.layout(id).map_err(ItemError::from)?.element {
+                            compute::Element::U8 => compute.values(id).map(Values::Bytes),
+                            _ => compute.values(id).map(Values::Floats),
+                        }
+                        .map_err(ItemError::from)?
                     }
                     array_io::Values::Floats(values) => Values::Floats(values),
                     array_io::Values::Integers(values) => Values::Integers(values),

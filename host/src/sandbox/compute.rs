@@ -34,8 +34,6 @@ pub struct Compute {
     backend: compute::Compute,
     /// When the device began to record spans, if it is doing so.
     profiled_since: Option<Instant>,
-    /// For the current attempt's report.
-    pub warning: Option<Problem>,
 }
 
 impl Compute {
@@ -47,7 +45,7 @@ impl Compute {
         } else {
             (None, setup.devices.clone())
         };
-        Ok(Self { devices, backend: compute::Compute::new(gpu), profiled_since: None, warning: None })
+        Ok(Self { devices, backend: compute::Compute::new(gpu), profiled_since: None })
     }
 
     /// The devices that it really has.
@@ -88,10 +86,11 @@ impl State {
         };
         if self.spans.profiling() && compute.profiled_since.is_none() {
             let started = compute.backend.start_profile(*compute.profiled_since.insert(Instant::now()));
-            let warning = |why| {
-                Problem::warning(Code::ProfilerUnavailable, format!("the GPU's work is not timed: {why}"))
-            };
-            compute.warning = started.err().map(warning).or(compute.warning.take());
+            if let Err(why) = started {
+                let message = format!("the GPU's work is not timed: {why}");
+                self.warnings.retain(|warning| warning.code != Code::ProfilerUnavailable);
+                self.warnings.push(Problem::warning(Code::ProfilerUnavailable, message));
+            }
         }
         Ok(&mut compute.backend)
     }
@@ -168,6 +167,17 @@ impl buffers::HostBuffer for State {
             let bytes = layout.byte_range(first, count as usize * layout.element.bytes())?;
             Ok(compute.values::<u8>(id)?[bytes].to_vec())
         })
+    }
+
+    fn read_grid(
+        &mut self,
+        buffer: Resource<BufferId>,
+        rows: buffers::Series,
+        columns: buffers::Series,
+    ) -> Result<Vec<f64>> {
+        let id = self.buffer(&buffer)?;
+        let series = |buffers::Series { first, step, count }| compute::Series { first, step, count };
+        self.computing("buffer.read-grid", |compute| compute.read_grid(id, series(rows), series(columns)))
     }
 
     fn write(&mut self, buffer: Resource<BufferId>, first: u64, bytes: Vec<u8>) -> Result<()> {
@@ -261,6 +271,25 @@ impl operators::Host for State {
     fn quantile(&mut self, formula: operators::Formula, plane: u32, fraction: f64) -> Result<f64> {
         let formula = self.formula(formula)?;
         self.computing("operators.quantile", |compute| compute.quantile(&formula, plane as usize, fraction))
+    }
+
+    fn peaks(
+        &mut self,
+        source: Resource<BufferId>,
+        reach: u32,
+        least: f64,
+        most: u32,
+    ) -> Result<Vec<operators::Peak>> {
+        let source = self.buffer(&source)?;
+        let peaks = self.computing("operators.peaks", |compute| {
+            compute.peaks(source, reach as usize, least, most as usize)
+        })?;
+        let lower = |cpu::Peak { row, column, value }| operators::Peak {
+            row: row as u32,
+            column: column as u32,
+            value,
+        };
+        Ok(peaks.into_iter().map(lower).collect())
     }
 
     fn running_median(&mut self, source: Resource<BufferId>, side: u32) -> Result<Resource<BufferId>> {

@@ -10,10 +10,11 @@ use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::{Access, Compute, Spans, budget::Budget, console::Console};
-use crate::arrays::RecentFiles;
+use crate::{arrays::RecentFiles, model::Problem};
 
 /// The most handles that a guest may hold at once.
 const HANDLE_LIMIT: usize = 65_536;
+const WARNING_LIMIT: usize = 8;
 
 pub struct State {
     /// It comes before `compute`, so that buffers are dropped before their device.
@@ -23,6 +24,8 @@ pub struct State {
     pub budget: Budget,
     pub spans: Spans,
     pub console: Console,
+    /// For the report of a worker's current attempt.
+    pub warnings: Vec<Problem>,
     /// Only in a worker.
     pub compute: Option<Compute>,
     /// Only for a finalizer.
@@ -51,6 +54,7 @@ impl State {
             budget: Budget::new(memory),
             spans: Spans::start(false),
             console: Console::default(),
+            warnings: Vec::new(),
             compute: None,
             outcomes: None,
             transfer_limit: 4 << 20,
@@ -61,6 +65,13 @@ impl State {
     /// For a guest that does the user's work, and may use as much memory as a program could.
     pub fn working(access: Access) -> Self {
         Self { transfer_limit: 2 << 30, ..Self::confined(access, u64::MAX) }
+    }
+
+    /// Keeps each warning once, and only the first few.
+    pub(super) fn warn(&mut self, warning: Problem) {
+        if self.warnings.len() < WARNING_LIMIT && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 
     /// Does the work of a host function, which becomes a span if the attempt is being profiled.

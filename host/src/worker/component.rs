@@ -60,8 +60,7 @@ impl Runner for Component {
 
         let state = self.instance.state();
         let device = state.compute.as_mut().map_or(Ok(()), |compute| compute.end_attempt(&mut state.spans));
-        let warnings =
-            state.compute.as_mut().and_then(|compute| compute.warning.take()).into_iter().collect();
+        let warnings = mem::take(&mut state.warnings);
         let (timings, spans) = mem::replace(&mut state.spans, Spans::start(false)).finish();
         if answer.is_err() {
             self.replace_instance();

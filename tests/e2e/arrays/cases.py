@@ -6,6 +6,7 @@ cases.py check reads the outcomes from stdin and compares the outputs in run/ wi
 """
 
 # ruff: noqa: RUF001
+import bz2
 import gzip
 import io
 import json
@@ -67,6 +68,16 @@ def with_card(content, key, value):
     return content[:at] + f"{key:8}= {value:>20}".ljust(80).encode() + content[at + 80 :]
 
 
+def summed(kind):
+    buffer, image = io.BytesIO(), kind(IMAGE.astype("i2"), fits.Header({"AIRMASS": 1}))
+    fits.HDUList([fits.PrimaryHDU(), image]).writeto(buffer, checksum=True)
+    return buffer.getvalue()
+
+
+def flipped(content, at):
+    return content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]
+
+
 def numpy_files():
     for dtype in ["?", *INTEGERS, "f2", "f4", "f8"]:
         for order, memory in [("<", "C"), (">", "F")]:
@@ -113,7 +124,7 @@ def fits_files():
     holes[9] = 0
     tiled = [("PLIO_1", IMAGE.astype(dtype), {}) for dtype in ["u1", "i2", "i4", "i8"]]
     tiled += [("GZIP_1", sample("i8"), {}), ("GZIP_2", sample("u8"), {})]
-    for codec in ["RICE_1", "GZIP_1", "GZIP_2", "HCOMPRESS_1"]:
+    for codec in ["RICE_1", "GZIP_1", "GZIP_2", "HCOMPRESS_1", "NOCOMPRESS"]:
         tiled += [(codec, IMAGE.astype(dtype), {}) for dtype in ["u1", "i2", "u2", "i4", "u4", "i8"]]
         for dtype, method in [("f4", 1), ("f4", -1), ("f8", 2)]:
             values = IMAGE if codec == "HCOMPRESS_1" else holes
@@ -138,6 +149,9 @@ def fits_files():
     yield case("gzipped", saved("gz", gzip.compress(Path(several).read_bytes())), IMAGE + 2, part=4)
 
     plain = Path(saved("plain", [fits.PrimaryHDU(IMAGE)])).read_bytes()
+    yield case("bzip2", saved("bz2", bz2.compress(plain[:4000]) + bz2.compress(plain[4000:])), IMAGE)
+    edited = with_card(summed(fits.ImageHDU), "AIRMASS", 2)
+    yield case("stale-checksum", saved("edited", edited), IMAGE.astype("i2"), image=True)
     yield case("unpadded", saved("unpadded", plain[: 2880 + IMAGE.nbytes]), IMAGE)
     yield case("rubbish-after", saved("rubbish", plain + b"\0" * 99), IMAGE)
     for number, name in enumerate(["a[1].fits", "!b (c).npy", " é+2 ", "-", "mem:"]):
@@ -172,6 +186,11 @@ def bad_files():
         "cut-npz": (archive[:3000], "truncated"),
         "changed-npz": (archive[:3000] + b"12345678" + archive[3008:], "checksum"),
         "changed-gzip": (packed[:-8] + bytes(4) + packed[-4:], "damaged"),
+        "cut-bzip2": (bz2.compress(plain)[:-900], "truncated"),
+        "lzw": (b"\x1f\x9d\x90S", "Unix compress (.Z)"),
+        "flipped": (flipped(summed(fits.ImageHDU), 6400), "HDU 1 does not match its DATASUM"),
+        "flipped-tile": (flipped(summed(fits.CompImageHDU), 6400), "DATASUM"),
+        "edited-and-flipped": (flipped(with_card(summed(fits.ImageHDU), "AIRMASS", 2), 6400), "DATASUM"),
         "claims-much": (huge, "100000 × 100000 values need"),
         "overflows": (with_card(huge, "NAXIS1", 2**63), "too large"),
         "npy-claims-much": (npy(IMAGE).replace(b"(37, 23), }        ", b"(999999, 999999), }"), "truncated"),

@@ -150,6 +150,34 @@ def check_bad_stamps():
     assert list(fits.amplitude_standard_error.isna()) == [False, True, True, True, True, False]
 
 
+def kinds():
+    """Dipoles, noise, and single sources of either sign from faint to bright, with a variance and without."""
+    y, x = np.mgrid[-7:8, -8:9]
+    source = np.exp(-((y - 0.3) ** 2 + (x + 0.4) ** 2) / (2 * 1.8**2))
+    heights = np.geomspace(2, 2000, 30) * (-1) ** np.arange(30)
+    dipoles = RNG.normal(np.linspace(6, 60, 30)[:, None, None] * (source - np.roll(source, 3, 1)))
+    inputs = {"empty": {"images": np.zeros((0, 15, 17)), "variance": np.zeros((0, 15, 17))}}
+    for name, images in {
+        "dipoles": dipoles,
+        "noise": RNG.normal(size=(30, 15, 17)),
+        "single": RNG.normal(heights[:, None, None] * source),
+    }.items():
+        inputs[name] = {"images": 7 * images}
+        inputs[f"{name}-weighted"] = {"images": 7 * images, "variance": np.float64(49)}
+    save(inputs)
+
+
+def check_kinds():
+    fits = table()
+    assert len(fits) == 180
+    assert list(fits.significant) == list(fits.entry.str.startswith("dipoles")), fits.significance
+    fit = fits[fits.entry == "dipoles-weighted"].iloc[0]
+    model = render(fit[NAMES].to_numpy(float)[None], 15, 17)[0, 0]
+    image = np.load("dipoles.npz")["images"][0]
+    sides = [(side * image).sum() / np.linalg.norm(side) / 7 for side in (model.clip(0), model.clip(None, 0))]
+    np.testing.assert_allclose(fit.significance, min(sides), rtol=1e-9)
+
+
 def bad_files():
     images = stamps(2)
     save(

@@ -53,6 +53,16 @@ fn every_kind_of_input_reaches_an_optimum_with_the_right_errors() {
 }
 
 #[test]
+fn only_a_stamp_with_two_lobes_is_significant() {
+    let scratch = made(&["kinds"]);
+    on_cpu(&scratch, "").exits(0);
+    cases(&scratch, &["check_kinds"]);
+    let counts: Value =
+        scratch.records("run").iter().map(|outcome| outcome["record"]["significant"].clone()).collect();
+    assert_eq!(counts, json!([0, 30, 30, 0, 0, 0, 0]));
+}
+
+#[test]
 fn the_kernel_does_not_spill() {
     made(&["check_registers", "80", "90"]);
 }
@@ -96,7 +106,7 @@ fn a_spent_budget_is_reported() {
     let scratch = made(&["many", "2"]);
     on_cpu(&scratch, "--set max_evaluations=0").exits(2).says("max_evaluations");
     on_cpu(&scratch, "--set max_evaluations=2").exits(0);
-    let record = json!({"stamps": 2, "converged": 0, "statuses": {"max_evaluations": 2}, "evaluations": 4});
+    let record = json!({"stamps": 2, "converged": 0, "significant": 2, "statuses": {"max_evaluations": 2}, "evaluations": 4});
     assert_eq!(scratch.records("run")[0]["record"], record);
 }
 

@@ -19,7 +19,8 @@ fn only_outcome(scratch: &Scratch) -> Value {
 fn a_poor_fit_is_a_warning_until_the_user_sets_a_limit() {
     let scratch = with_images(&[]);
     subtract(&scratch, &[pair(json!({"variance": "flat.npy"}))], &json!({})).exits(0);
-    assert_eq!(findings(&only_outcome(&scratch), "warnings"), ["poor-fit"]);
+    let others = ["uneven-background", "variance-rescaled"];
+    assert_eq!(findings(&only_outcome(&scratch), "warnings"), [&["poor-fit"], &others[..]].concat());
     scratch.tallyho("audit run --validator-set max_reduced_chi2=10").exits(1).says("max_reduced_chi2 is 10");
     scratch
         .tallyho("audit run --validator-set max_reduced_chi2=abc")
@@ -29,7 +30,7 @@ fn a_poor_fit_is_a_warning_until_the_user_sets_a_limit() {
         .says("tallyho audit run --validator-set max_reduced_chi2=VALUE");
     scratch.tallyho("resume run --redo flagged --dry-run").exits(0).says("would run 0 of 1");
     scratch.tallyho("audit run --validator-set max_reduced_chi2=1e6").exits(0);
-    assert!(findings(&only_outcome(&scratch), "warnings").is_empty());
+    assert_eq!(findings(&only_outcome(&scratch), "warnings"), others);
 }
 
 #[test]
@@ -55,7 +56,7 @@ fn a_fit_that_did_not_converge_is_kept_and_fails_the_audit() {
     subtract(&scratch, &[pair(json!({}))], &json!({"solver": "spatial-als", "als_iterations": 1})).exits(1);
     let outcome = only_outcome(&scratch);
     assert_eq!((&outcome["status"], &outcome["record"]["converged"]), (&json!("succeeded"), &json!(false)));
-    assert_eq!(findings(&outcome, "problems"), ["not-converged"]);
+    assert_eq!(findings(&outcome, "problems"), ["not-converged", "bad-subtraction"]);
 }
 
 #[test]

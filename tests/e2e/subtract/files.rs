@@ -14,7 +14,11 @@ fn a_16_bit_pair_under_a_bright_sky_is_subtracted_however_it_is_packed() {
     let scratch = with_images(&["fits"]);
     let packed = |suffix| json!({"reference": format!("ccd_reference.{suffix}"), "target": format!("ccd_target.{suffix}")});
     subtract(&scratch, &["npy", "fits", "fits.fz", "fits.gz"].map(packed), &json!({})).exits(0);
-    let records = records(&scratch);
+    let mut records = records(&scratch);
+    for record in &mut records {
+        // Tiles cannot be in the first HDU.
+        (record["reference"]["hdu"], record["target"]["hdu"]) = (Value::Null, Value::Null);
+    }
     assert!(records.iter().all(|record| *record == records[0]), "{records:?}");
     assert!((records[0]["kernel_sum"].as_f64().unwrap() - 0.9).abs() < 0.1, "{}", records[0]);
 }
@@ -25,12 +29,14 @@ fn the_variance_is_found_by_its_name_or_chosen_by_number_or_name() {
     let pairs = [
         pair(json!({"variance": "variance.npy", "variance_hdu": null, "fit_mask": null})),
         fits_pair(json!({"variance": "target.fits"})),
+        fits_pair(json!({"variance": "errors.fits"})),
+        fits_pair(json!({"variance": "weights.fits", "target": "weights.fits"})),
         fits_pair(json!({"variance": "target.fits", "variance_hdu": 4, "target_hdu": "sci"})),
         fits_pair(json!({"variance": "target.fits", "variance_hdu": "OTHER", "reference_hdu": 1})),
     ];
     subtract(&scratch, &pairs, &json!({})).exits(0);
     let chi2: Vec<f64> = records(&scratch).iter().map(|record| record["chi2"].as_f64().unwrap()).collect();
-    for (chi2_of_item, times) in chi2.iter().zip([1.0, 1.0, 2.0, 2.0]) {
+    for (chi2_of_item, times) in chi2.iter().zip([1.0, 1.0, 1.0, 1.0, 2.0, 2.0]) {
         assert!((chi2_of_item * times / chi2[0] - 1.0).abs() < 1e-9, "{chi2:?}");
     }
 }

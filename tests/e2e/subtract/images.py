@@ -71,6 +71,7 @@ if "fits" in sys.argv:
         planes = ("SCI", images[name]), ("MASK", images["bits"]), ("VAR", variance), ("OTHER", variance * 2)
         write(f"{name}.fits", *planes, header=header)
     write("errors.fits", ("ERR", np.sqrt(variance)))
+    write("weights.fits", ("IVAR", 1 / variance), ("SCI", target))
     write("twice.fits", ("VAR", variance), ("VARIANCE", variance))
 
     # A 16-bit CCD under a bright sky, in each form that an archive hands out.

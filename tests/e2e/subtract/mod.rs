@@ -4,6 +4,7 @@ mod audit;
 mod files;
 mod fits;
 mod refusals;
+mod searches;
 
 use serde_json::{Value, json};
 
@@ -36,11 +37,16 @@ fn merged(mut object: Value, more: Value) -> Value {
     object
 }
 
-/// Runs the pairs into a new folder `run`.
+/// As a user of cuPhoton would: with its manifest, and its solver unless the options name another.
 fn subtract_on(device: Device, scratch: &Scratch, pairs: &[Value], options: &Value) -> Finished {
-    let _ = std::fs::remove_dir_all(scratch.path("run"));
     scratch
         .write("pairs.json", json!({"schema": "cuphoton.xpois.image-pairs/v2", "pairs": pairs}).to_string());
+    run_pairs(device, scratch, &merged(json!({"solver": "constant"}), options.clone()))
+}
+
+/// Runs `pairs.json` into a new folder `run`.
+fn run_pairs(device: Device, scratch: &Scratch, options: &Value) -> Finished {
+    let _ = std::fs::remove_dir_all(scratch.path("run"));
     scratch.write("options.json", options.to_string());
     let arguments = "run subtract pairs.json --options options.json --out run --workers 1 --device";
     match device {

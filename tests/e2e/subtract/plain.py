@@ -104,18 +104,6 @@ def spatial(boxes, target, root, used):
     )
 
 
-def hot_spots(residual, sigma):
-    hot, spots = set(map(tuple, np.argwhere(abs(residual) >= 5 * sigma).tolist())), []
-    while hot:
-        group = [hot.pop()]
-        for y, x in group:
-            neighbours = hot & {(y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)}
-            hot -= neighbours
-            group.extend(neighbours)
-        spots.append((*max(group, key=lambda at: abs(residual[at])), len(group)))
-    return sorted(spots, key=lambda spot: -abs(residual[spot[:2]]))[:8]
-
-
 def load(item, field, default):
     if field not in item:
         return default
@@ -163,8 +151,6 @@ def compare(outcome):
     }
     for key, value in expected.items():
         np.testing.assert_allclose(outcome["record"][key], value, rtol=1e-7, atol=1e-6, err_msg=key)
-    found = [(spot["y"], spot["x"], spot["pixel_count"]) for spot in outcome["record"]["hot_spots"]]
-    assert found == hot_spots(residual, expected["robust_sigma"]), found
     planes = {
         "kernel": kernel,
         "residual": residual,

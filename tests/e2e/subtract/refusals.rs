@@ -33,7 +33,11 @@ fn contradictions_are_refused_before_any_folder_is_made() {
         (json!({}), json!({"basis_degrees": [1, -1, 2]}), "basis_degrees"),
         (json!({}), json!({"crop_y0": 0}), "a crop needs all"),
         (json!({}), json!({"auto_peak_percentile": 100}), "auto_peak_percentile"),
-        (json!({}), json!({"als_iterations": 3}), "need solver=spatial-als"),
+        (json!({}), json!({"als_iterations": 3}), "als_iterations needs solver=spatial-als"),
+        (json!({}), json!({"convolve": "target"}), "convolve needs solver=adaptive"),
+        (json!({}), json!({"solver": "adaptive", "flux_conserve": false}), "needs solver=constant or"),
+        (json!({}), json!({"solver": "adaptive", "auto_peak_percentile": 99}), "needs solver=constant or"),
+        (json!({"reference_variance": "target.npy"}), json!({}), "needs the option solver=adaptive"),
         (json!({}), json!({"solver": "spatial-als", "kernel_height": 5}), "6 lines"),
         (json!({}), json!({"basis_degrees": [40, 40, 0]}), "unknowns"),
         (json!({"varience": "target.npy"}), json!({}), "varience"),
@@ -60,15 +64,14 @@ fn images_that_define_no_fit_fail_their_item_with_the_cause() {
         (json!({"fit_mask": "few.npy"}), "5 distinct pixels cannot fix 11 unknowns"),
         (json!({"target": "blank.npy"}), "no pixel is valid"),
         (json!({"reference": "flat.npy"}), "ill-conditioned"),
-        (json!({"variance": "errors.fits"}), "has only ERR"),
-        (json!({"variance": "twice.fits"}), "several images named VAR"),
+        (json!({"variance": "twice.fits"}), "has HDU 1 (VAR), HDU 2 (VARIANCE); choose with variance_hdu"),
     ];
     assert_each_fails(&scratch, json!({}), &cases);
 
     let fits = json!({"reference": "reference.fits", "target": "target.fits", "target_mask": "bits.npy"});
     let masks = [
         (json!({}), "give reference_mask"),
-        (json!({"reference": "errors.fits"}), "no image named MASK"),
+        (json!({"reference": "ccd_reference.fits"}), "no image named MASK"),
         (fits, "MP_BAD, MP_SAT"),
     ];
     assert_each_fails(&scratch, json!({"mask_policy": "hsc-masklite"}), &masks);

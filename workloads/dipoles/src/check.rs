@@ -5,8 +5,8 @@ use tallyho_sdk::{Findings, Outcome, Result};
 use crate::{
     Chunk, Record,
     fit::{self, Fit},
-    input::Candidate,
-    model::{self, Geometry},
+    input::{Candidate, Input},
+    model,
     solver::Status,
 };
 
@@ -40,7 +40,7 @@ fn compare(outcome: &Outcome<Record>, record: &Record, findings: &mut Findings) 
     let input = chunk.open()?;
     let candidates = input.candidates(chunk.rows())?;
     let mut faults = candidates.iter().zip(&fits).filter_map(|(candidate, fit)| {
-        disagreement(input.geometry, candidate, fit).map(|why| format!("stamp {:?}: {why}", candidate.id))
+        disagreement(&input, candidate, fit).map(|why| format!("stamp {:?}: {why}", candidate.id))
     });
     if let Some(first) = faults.next() {
         findings.error(
@@ -52,7 +52,7 @@ fn compare(outcome: &Outcome<Record>, record: &Record, findings: &mut Findings) 
 }
 
 /// Recomputes χ² by the plain formula, which shares no code with the SIMD loop or the kernel.
-fn disagreement(geometry: Geometry, candidate: &Candidate, fit: &Fit) -> Option<String> {
+fn disagreement(input: &Input, candidate: &Candidate, fit: &Fit) -> Option<String> {
     let stamp = match (&candidate.stamp, fit.status) {
         _ if fit.id != candidate.id => return Some(format!("its place is taken by {:?}", fit.id)),
         (Err(_), Status::InvalidInput) => return None,
@@ -61,8 +61,15 @@ fn disagreement(geometry: Geometry, candidate: &Candidate, fit: &Fit) -> Option<
         (Ok(_), Status::InvalidResidual) => return None,
         (Ok(stamp), _) => stamp,
     };
-    let recomputed = stamp.chi_square(model::render(geometry, &fit.parameters));
+    let model = model::render(input.geometry, &fit.parameters);
+    let weaker_side = stamp.weaker_side(&model[..input.geometry.pixels()]);
+    let significance = weaker_side / fit::noise(input, fit.chi_square, fit.degrees_of_freedom);
+    let recomputed = stamp.chi_square(model);
     // The second term allows for rounding where the fit is perfect.
     let close = (recomputed - fit.chi_square).abs() <= 1e-7 * recomputed + 1e-14 * stamp.null_chi_square();
-    (!close).then(|| format!("its chi-square is {recomputed}, not {}", fit.chi_square))
+    if !close {
+        return Some(format!("its chi-square is {recomputed}, not {}", fit.chi_square));
+    }
+    let agrees = significance == fit.significance || significance.is_nan() && fit.significance.is_nan();
+    (!agrees).then(|| format!("its significance is {significance}, not {}", fit.significance))
 }

@@ -8,13 +8,14 @@ use tallyho_sdk::{
 };
 
 use crate::{
-    input::Candidate,
-    model::{self, Matrix, PARAMETERS, Vector},
+    input::{Candidate, Input},
+    model::{self, Geometry, Matrix, PARAMETERS, Vector},
     solver::{Descent, Status},
     stamp::Stamp,
 };
 
 pub const FILE: &str = "fits.npz";
+const SIGNIFICANT: f64 = 5.0;
 const UNKNOWN: Matrix = [[f64::NAN; PARAMETERS]; PARAMETERS];
 
 /// In the units of the input. What is not known is NaN.
@@ -27,24 +28,26 @@ pub struct Fit {
     pub null_chi_square: f64,
     pub degrees_of_freedom: i64,
     pub evaluations: u32,
+    /// Of the weaker lobe, in sigmas.
+    pub significance: f64,
 }
 
 /// One fit for each candidate, given a descent for each that could be fitted.
-pub fn conclude(candidates: &[Candidate], descents: Vec<Descent>, has_variance: bool) -> Vec<Fit> {
+pub fn conclude(candidates: &[Candidate], descents: Vec<Descent>, input: &Input) -> Vec<Fit> {
     let mut descents = descents.into_iter();
     let fit = |Candidate { id, stamp }: &Candidate| match stamp
         .as_ref()
         .ok()
         .and_then(|stamp| Some(stamp).zip(descents.next()))
     {
-        Some((stamp, descent)) => Fit::new(id.clone(), stamp, &descent, has_variance),
+        Some((stamp, descent)) => Fit::new(id.clone(), stamp, &descent, input),
         None => Fit::unfitted(id.clone()),
     };
     candidates.iter().map(fit).collect()
 }
 
 impl Fit {
-    fn new(id: String, stamp: &Stamp, descent: &Descent, has_variance: bool) -> Self {
+    fn new(id: String, stamp: &Stamp, descent: &Descent, input: &Input) -> Self {
         let mut parameters = model::to_parameters(descent.point);
         parameters[0] *= stamp.data_unit;
         let chi_square = descent.sums.chi_square() * stamp.residual_unit * stamp.residual_unit;
@@ -52,8 +55,8 @@ impl Fit {
 
         let known = descent.status.converged() && degrees_of_freedom > 0;
         let inverse = descent.inverse_curvature(stamp.data.len()).filter(|_| known).unwrap_or(UNKNOWN);
-        // Without a variance, the scatter about the fit stands in for it.
-        let noise = if has_variance { 1.0 } else { (chi_square / degrees_of_freedom as f64).sqrt() };
+        let noise = noise(input, chi_square, degrees_of_freedom);
+        let difference = model::render(Geometry { planes: 1, ..input.geometry }, &parameters);
         let [_, sigma_x, sigma_y, ..] = parameters;
         let units = [stamp.data_unit, sigma_x, sigma_y, 1.0, 1.0, 1.0, 1.0, 1.0];
         let units = units.map(|unit| unit * noise / stamp.residual_unit);
@@ -66,6 +69,7 @@ impl Fit {
             null_chi_square: stamp.null_chi_square(),
             degrees_of_freedom,
             evaluations: descent.evaluations,
+            significance: stamp.weaker_side(&difference) / noise,
         }
     }
 
@@ -79,12 +83,22 @@ impl Fit {
             null_chi_square: f64::NAN,
             degrees_of_freedom: 0,
             evaluations: 0,
+            significance: f64::NAN,
         }
     }
 
     pub fn standard_errors(&self) -> Vector {
         from_fn(|i| self.covariance[i][i].sqrt())
     }
+
+    pub fn is_significant(&self) -> bool {
+        self.significance >= SIGNIFICANT
+    }
+}
+
+/// Of a weighted pixel. Without a variance, the scatter about the fit stands in for it.
+pub fn noise(input: &Input, chi_square: f64, degrees_of_freedom: i64) -> f64 {
+    if input.has_variance() { 1.0 } else { (chi_square / degrees_of_freedom as f64).sqrt() }
 }
 
 pub fn save(fits: &[Fit]) {
@@ -102,6 +116,7 @@ pub fn save(fits: &[Fit]) {
         NewArray::floats(&[count], column(fits, |fit| fit.null_chi_square)).named("null_chi_square"),
         NewArray::integers(&[count], column(fits, |fit| fit.degrees_of_freedom)).named("degrees_of_freedom"),
         NewArray::integers(&[count], column(fits, |fit| fit.evaluations.into())).named("evaluations"),
+        NewArray::floats(&[count], column(fits, |fit| fit.significance)).named("significance"),
     ];
     arrays::write(FILE, members);
 }
@@ -116,6 +131,7 @@ pub fn load(file: &File, count: usize) -> Result<Vec<Fit>> {
     let null_chi_squares: Vec<f64> = member(file, "null_chi_square", &[count])?;
     let degrees: Vec<i64> = member(file, "degrees_of_freedom", &[count])?;
     let evaluations: Vec<i64> = member(file, "evaluations", &[count])?;
+    let significances: Vec<f64> = member(file, "significance", &[count])?;
     let fit = |(index, (id, status)): (usize, (String, String))| {
         Ok(Fit {
             id,
@@ -127,6 +143,7 @@ pub fn load(file: &File, count: usize) -> Result<Vec<Fit>> {
             null_chi_square: null_chi_squares[index],
             degrees_of_freedom: degrees[index],
             evaluations: evaluations[index].try_into()?,
+            significance: significances[index],
         })
     };
     ids.into_iter().zip(statuses).enumerate().map(fit).collect()

@@ -45,7 +45,6 @@ impl Input {
         };
 
         let (count, geometry) = match *images.shape() {
-            _ if images.count() == 0 => return Err(misshapen("images", &images, "at least one pixel")),
             [count, height, width] => (count, Geometry { planes: 1, height, width }),
             [count, planes @ 3, height, width] => (count, Geometry { planes, height, width }),
             _ => {
@@ -56,12 +55,10 @@ impl Input {
                 ));
             }
         };
-        if images.count() / count as u64 > VALUE_LIMIT {
-            return Err(misshapen(
-                "images",
-                &images,
-                &format!("at most {VALUE_LIMIT} values for each stamp"),
-            ));
+        let values =
+            images.shape()[1..].iter().fold(1_u64, |values, &side| values.saturating_mul(side as u64));
+        if !(1..=VALUE_LIMIT).contains(&values) {
+            return Err(misshapen("images", &images, &format!("1 to {VALUE_LIMIT} values for each stamp")));
         }
         if ids.shape() != [count] {
             return Err(misshapen("candidate_id", &ids, &format!("[{count}]")));

@@ -82,6 +82,8 @@ impl Default for Options {
 struct Record {
     stamps: usize,
     converged: usize,
+    /// The dipoles whose weaker lobe has 5 sigmas or more.
+    significant: usize,
     /// How many fits ended with each status.
     statuses: BTreeMap<String, usize>,
     /// Of the model, for all stamps together.
@@ -95,6 +97,7 @@ impl Record {
         Self {
             stamps: fits.len(),
             converged: fits.iter().filter(|fit| fit.status.converged()).count(),
+            significant: fits.iter().filter(|fit| fit.is_significant()).count(),
             statuses,
             evaluations: fits.iter().map(|fit| u64::from(fit.evaluations)).sum(),
         }
@@ -114,7 +117,8 @@ impl Planner for Dipoles {
             let weight = count as f64 * input.geometry.values() as f64;
             Planned::new(format!("{id}-{:04}", first / CHUNK), chunk).with_weight(weight)
         };
-        Ok((0..total).step_by(CHUNK).map(chunk).collect())
+        // An input without stamps is one item too, so that it is accounted for.
+        Ok((0..total.max(1)).step_by(CHUNK).map(chunk).collect())
     }
 }
 
@@ -146,7 +150,7 @@ impl Workload for Dipoles {
             } else {
                 solver::solve(&mut Cpu::new(input.geometry, &stamps), starts, budget)
             };
-            fit::conclude(&candidates, descents, input.has_variance())
+            fit::conclude(&candidates, descents, &input)
         });
         timed("write", || {
             fit::save(&fits);

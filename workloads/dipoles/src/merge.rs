@@ -2,7 +2,10 @@
 
 use std::{fmt::Write, ops::Range};
 
-use tallyho_sdk::{Error, Outcomes, Result, outputs};
+use tallyho_sdk::{
+    Error, Outcomes, Result,
+    outputs::{self, csv_cell},
+};
 
 use crate::{
     Chunk, Record,
@@ -14,7 +17,8 @@ const TABLE: &str = "fits.csv";
 
 pub fn merge(outcomes: Outcomes<Record>) -> Result<()> {
     let errors = NAMES.map(|name| format!("{name}_standard_error")).join(",");
-    let rest = "chi_square,null_chi_square,degrees_of_freedom,evaluations,status,entry,candidate_index";
+    let rest = "chi_square,null_chi_square,degrees_of_freedom,evaluations,status,entry,candidate_index,\
+                significance,significant";
     outputs::write(TABLE, format!("candidate_id,{},{errors},{rest}\n", NAMES.join(",")));
 
     let partial = outcomes.is_partial();
@@ -31,7 +35,8 @@ pub fn merge(outcomes: Outcomes<Record>) -> Result<()> {
 
     let gaps = coverage.gaps();
     if partial {
-        let row = |(entry, stamps): &Gap| format!("{},{},{}\n", cell(entry), stamps.start, stamps.end - 1);
+        let row =
+            |(entry, stamps): &Gap| format!("{},{},{}\n", csv_cell(entry), stamps.start, stamps.end - 1);
         outputs::write(
             "gaps.csv",
             format!("entry,first_index,last_index\n{}", gaps.iter().map(row).collect::<String>()),
@@ -84,35 +89,19 @@ impl Coverage {
 }
 
 fn write_row(out: &mut String, fit: &Fit, entry: &str, index: usize) -> std::fmt::Result {
-    out.push_str(&cell(&fit.id));
+    let next_cell = |out: &mut String, number: f64| {
+        if number.is_finite() { write!(out, ",{number:?}") } else { write!(out, ",") }
+    };
+    out.push_str(&csv_cell(&fit.id));
     for number in
         fit.parameters.into_iter().chain(fit.standard_errors()).chain([fit.chi_square, fit.null_chi_square])
     {
-        out.push(',');
-        if number.is_finite() {
-            write!(out, "{number:?}")?;
-        }
+        next_cell(out, number)?;
     }
-    writeln!(
-        out,
-        ",{},{},{},{},{index}",
-        fit.degrees_of_freedom,
-        fit.evaluations,
-        fit.status.name(),
-        cell(entry)
-    )
-}
-
-/// Text as one CSV cell, with an apostrophe before what a spreadsheet would take for a formula.
-fn cell(text: &str) -> String {
-    let signed = text.starts_with(['\t', '\r'])
-        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let guard = if signed && !text.parse().is_ok_and(f64::is_finite) { "'" } else { "" };
-    if text.contains([',', '"', '\n', '\r']) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
-    } else {
-        format!("{guard}{text}")
-    }
+    let (status, entry) = (fit.status.name(), csv_cell(entry));
+    write!(out, ",{},{},{status},{entry},{index}", fit.degrees_of_freedom, fit.evaluations)?;
+    next_cell(out, fit.significance)?;
+    writeln!(out, ",{}", fit.is_significant())
 }
 
 #[cfg(test)]

@@ -63,6 +63,21 @@ impl Stamp {
         self.chi_square(std::iter::repeat(0.0))
     }
 
+    /// How many sigmas the data have along the weaker side of a modelled difference, its positive or its negative.
+    /// A single source, or noise, can be fitted well by two lobes, but has no second side.
+    pub fn weaker_side(&self, difference: &[f64]) -> f64 {
+        let side = |sign: f64| {
+            let (mut along, mut length) = (0.0, 0.0);
+            for ((model, data), weight) in difference.iter().zip(&self.data).zip(&self.weights) {
+                let model = weight * (sign * model / self.data_unit).max(0.0);
+                along += model * sign * weight * data;
+                length += model * model;
+            }
+            if length > 0.0 { (along / length.sqrt()).max(0.0) } else { 0.0 }
+        };
+        side(1.0).min(side(-1.0)) * self.residual_unit
+    }
+
     pub fn included(&self) -> usize {
         self.weights.iter().filter(|&&weight| weight != 0.0).count()
     }

@@ -1,22 +1,29 @@
-//! Optimal image subtraction: finds the kernel and background that turn a reference image into a target,
-//! and keeps the difference. `docs/subtract.md` has the method and the options.
+//! Image subtraction: from two images of one field to a table of what changed.
+//!
+//! `docs/subtract.md` is its manual, and [`pipeline`] shows the steps.
 
-mod basis;
+mod adaptive;
 mod check;
+mod cuphoton;
 mod engine;
-mod hot_spots;
-mod item;
+mod frame;
+mod input;
+mod leftover;
+mod math;
 mod options;
 mod outputs;
-mod pair;
+mod pipeline;
 mod preview;
 mod record;
-mod solve;
-mod stamps;
+mod search;
+mod stars;
+mod subtraction;
+mod table;
+mod wcs;
 
-use tallyho_sdk::{CudaSource, Findings, Outcome, Planned, Planner, Result, Workload, timed};
+use tallyho_sdk::{CudaSource, Finalizer, Findings, Outcome, Outcomes, Planned, Planner, Result, Workload};
 
-use crate::{item::Item, options::Options, pair::Pair, record::Record};
+use crate::{input::Item, options::Options, record::Record};
 
 struct Subtract;
 
@@ -24,24 +31,14 @@ impl Workload for Subtract {
     const NAME: &str = "subtract";
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const CUDA_SOURCES: &[CudaSource] = &[CudaSource::new("kernels.cu", engine::KERNELS)];
-    const PARAMS: Option<&[&str]> = Some(&[check::MAX_REDUCED_CHI2, check::MAX_RESIDUAL_RATIO]);
+    const PARAMS: Option<&[&str]> = Some(check::PARAMS);
 
     type Item = Item;
     type Options = Options;
     type Record = Record;
 
     fn run(item: Item, options: &Options) -> Result<Record> {
-        let mut pair = timed("load", || Pair::load(&item, options))?;
-        let mut centres = Vec::new();
-        if options.auto_stamp_mask {
-            centres = timed("solve", || stamps::choose(&pair, options))?;
-            pair.selection =
-                Some(timed("solve", || stamps::mask(pair.shape(), &centres, options.auto_stamp_size)));
-        }
-        let fit = solve::fit(&pair, options)?;
-        let record = timed("statistics", || Record::new(&pair, options, &fit, centres));
-        timed("write", || outputs::write(&pair, options, &fit));
-        Ok(record)
+        pipeline::run(&item, options)
     }
 
     fn check(outcome: &Outcome<Record>, findings: &mut Findings) {
@@ -49,15 +46,21 @@ impl Workload for Subtract {
     }
 }
 
-/// Each entry stays one item. Planning is there to refuse, before any work, what no schema can.
+/// Planning refuses, before any work, what no schema can, and makes an item of each CCD.
 impl Planner for Subtract {
     type Entry = Item;
 
     fn plan(id: &str, item: Item, options: &Options) -> Result<Vec<Planned<Item>>> {
         options.check()?;
         item.check(options)?;
-        Ok(vec![Planned::new(id, item)])
+        Ok(input::split(id, item))
     }
 }
 
-tallyho_sdk::export_workload!(Subtract, plan);
+impl Finalizer for Subtract {
+    fn finalize(outcomes: Outcomes<Record>, _: &Options) -> Result<()> {
+        table::merge(outcomes)
+    }
+}
+
+tallyho_sdk::export_workload!(Subtract, plan, finalize);

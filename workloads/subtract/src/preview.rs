@@ -1,78 +1,63 @@
 //! A picture of the reference, the target and the residual, side by side with row 0 at the bottom.
 //!
-//! The residual is shown in units of its noise and smoothed to about a star's size, which is when a faint
-//! source stands out most. Red is brighter in the target, blue fainter. Clear sources are ringed.
+//! The residual is shown as the matched filter sees it. Red is brighter in the target, blue fainter. The most
+//! significant candidates are ringed: yellow without a flag, and grey with one.
 
-use tallyho_sdk::compute::{Buffer, Formula};
+use std::ops::Range;
 
-use crate::{basis::lines, pair::Pair};
+use tallyho_sdk::arrays::write_png;
+
+use crate::search::{Candidate, Search};
 
 /// The most pixels along a panel's side, and the few shades, keep two dozen previews within a few megabytes.
 const PANEL: usize = 400;
 const SHADES: f64 = 24.0;
 const GAP: usize = 6;
 const CAPTION: usize = 20;
-const RING_SIGMAS: f64 = 7.0;
 const RING_RADIUS: f64 = 9.0;
-const MOST_RINGS: usize = 30;
+const MOST_RINGS: usize = 50;
 
 type Colour = [u8; 3];
 const PAPER: Colour = [16, 16, 20];
 const MISSING: Colour = [60, 60, 66];
 const INK: Colour = [230, 230, 230];
-const RING: Colour = [255, 214, 0];
+const CLEAN: Colour = [255, 214, 0];
+const FLAGGED: Colour = [150, 150, 160];
 
 /// RGB, top row first.
-pub struct Picture {
-    pub rows: usize,
-    pub columns: usize,
-    pub pixels: Vec<Colour>,
+struct Picture {
+    rows: usize,
+    columns: usize,
+    pixels: Vec<Colour>,
 }
 
-pub fn draw(pair: &Pair, residual: &Buffer) -> Picture {
+/// Its (row, column) in a panel.
+struct Ring([usize; 2], Colour);
+
+pub fn write(search: &Search, candidates: &[Candidate]) {
     let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
     // A mean would dilute a star in a large image until nothing is left of it.
     let extreme = |values: &[f64]| {
         values.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(f64::NAN)
     };
-    let (reference, target) = (Panel::of(&pair.reference, mean), Panel::of(&pair.target, mean));
-    let significance = Panel::of(&significance(pair, residual), extreme);
-    let sources = significance.sources();
+    let shape = search.difference.residual.shape();
+    let [reference, target] =
+        search.frames.each_ref().map(|frame| Panel::of(shape, |rows| frame.pixels.read_rows(rows), mean));
+    let significance = Panel::of(shape, |rows| search.significance_of_rows(rows), extreme);
+    let (clean, flagged): (Vec<_>, Vec<_>) =
+        candidates.iter().partition(|candidate| candidate.flags.is_empty());
+    let ring = |candidate: &Candidate| {
+        Ring(significance.place(candidate.pixel), if candidate.flags.is_empty() { CLEAN } else { FLAGGED })
+    };
+    let rings: Vec<Ring> = clean.into_iter().chain(flagged).take(MOST_RINGS).map(ring).collect();
 
     let (rows, columns) = (CAPTION + significance.rows, 3 * significance.columns + 2 * GAP);
     let mut picture = Picture { rows, columns, pixels: vec![PAPER; rows * columns] };
     let left = |panel: usize| panel * (significance.columns + GAP);
     picture.paste(left(0), "REFERENCE", &reference, reference.greys(), &[]);
-    picture.paste(left(1), "TARGET", &target, target.greys(), &sources);
-    picture.paste(left(2), "RESIDUAL", &significance, red_or_blue, &sources);
-    picture
-}
-
-/// The residual over its noise, smoothed, and scaled so that most of it has a spread of 1.
-fn significance(pair: &Pair, residual: &Buffer) -> Buffer {
-    let mut formula = Formula::new(pair.shape());
-    let (valid, variance) = (formula.read(residual), pair.usable_variance(&mut formula));
-    let (rows, columns) = pair.shape();
-    let mut scaled = Buffer::zeros(rows, columns);
-    for y in 0..rows {
-        let noise = pair.variance.as_ref().map(|variance| variance.read_rows(y..y + 1));
-        let mut row = residual.read_rows(y..y + 1);
-        for (x, value) in row.iter_mut().enumerate() {
-            *value = if value.is_nan() {
-                0.0
-            } else {
-                *value / noise.as_ref().map_or(1.0, |noise| noise[x].sqrt())
-            };
-        }
-        scaled.write_rows(y, &row);
-    }
-    let blur = lines(9, [(1.5, 0)].into_iter()).remove(0);
-    let smooth = formula.separable(&scaled, &blur, &blur);
-    let smooth = formula.where_present(smooth, [valid].into_iter().chain(variance));
-    let distance = formula.absolute(smooth);
-    let sigma = (1.4826 * formula.quantile(distance, 0.5)).max(f64::MIN_POSITIVE);
-    let significance = formula.sum([(sigma.recip(), [smooth])]);
-    formula.to_buffer(significance)
+    picture.paste(left(1), "TARGET", &target, target.greys(), &rings);
+    picture.paste(left(2), "RESIDUAL", &significance, red_or_blue, &rings);
+    write_png("preview.png", picture.rows, picture.columns, picture.pixels.as_flattened());
 }
 
 fn red_or_blue(sigmas: f64) -> Colour {
@@ -89,18 +74,23 @@ fn shade(none: u8, full: u8, strength: f64) -> u8 {
 struct Panel {
     rows: usize,
     columns: usize,
+    shrink: usize,
+    enlarge: usize,
     values: Vec<f64>,
 }
 
 impl Panel {
     /// Shrinks or enlarges by a whole factor. `merge` makes one value of a block's finite ones.
-    fn of(image: &Buffer, merge: impl Fn(&[f64]) -> f64) -> Self {
-        let (height, width) = image.shape();
+    fn of(
+        (height, width): (usize, usize),
+        read: impl Fn(Range<usize>) -> Vec<f64>,
+        merge: impl Fn(&[f64]) -> f64,
+    ) -> Self {
         let (shrink, enlarge) = (height.max(width).div_ceil(PANEL), (PANEL / height.max(width)).max(1));
         let (rows, columns) = (height.div_ceil(shrink) * enlarge, width.div_ceil(shrink) * enlarge);
         let (mut values, mut block) = (Vec::with_capacity(rows * columns), Vec::new());
         for top in (0..rows).rev().map(|row| row / enlarge * shrink) {
-            let band = image.read_rows(top..height.min(top + shrink));
+            let band = read(top..height.min(top + shrink));
             for left in (0..columns).map(|column| column / enlarge * shrink) {
                 block.clear();
                 block.extend(
@@ -111,7 +101,7 @@ impl Panel {
                 values.push(merge(&block));
             }
         }
-        Self { rows, columns, values }
+        Self { rows, columns, shrink, enlarge, values }
     }
 
     /// An inverse hyperbolic sine from the sky to the brightest stars.
@@ -126,20 +116,10 @@ impl Panel {
         move |value| [shade(8, 255, (((value - sky) / knee).asinh() / top).clamp(0.0, 1.0)); 3]
     }
 
-    /// The strongest peaks, as (row, column), no two within one ring.
-    fn sources(&self) -> Vec<[usize; 2]> {
-        let mut strong: Vec<usize> =
-            (0..self.values.len()).filter(|&at| self.values[at].abs() >= RING_SIGMAS).collect();
-        strong.sort_by(|&a, &b| self.values[b].abs().total_cmp(&self.values[a].abs()));
-        let mut sources: Vec<[usize; 2]> = Vec::new();
-        for place in strong.into_iter().map(|at| [at / self.columns, at % self.columns]) {
-            if sources.len() < MOST_RINGS
-                && sources.iter().all(|&source| distance(source, place) > 1.5 * RING_RADIUS)
-            {
-                sources.push(place);
-            }
-        }
-        sources
+    /// Where a pixel of the image is shown.
+    fn place(&self, (row, column): (usize, usize)) -> [usize; 2] {
+        let shown = |at: usize| at / self.shrink * self.enlarge + self.enlarge / 2;
+        [self.rows - 1 - shown(row), shown(column)]
     }
 }
 
@@ -154,14 +134,14 @@ impl Picture {
         caption: &str,
         panel: &Panel,
         colour: impl Fn(f64) -> Colour,
-        rings: &[[usize; 2]],
+        rings: &[Ring],
     ) {
         for (at, &value) in panel.values.iter().enumerate() {
             let place = [at / panel.columns, at % panel.columns];
-            let on_ring = rings.iter().any(|&centre| (distance(centre, place) - RING_RADIUS).abs() < 0.7);
+            let ring = rings.iter().find(|ring| (distance(ring.0, place) - RING_RADIUS).abs() < 0.7);
             let shown = if value.is_finite() { colour(value) } else { MISSING };
             self.pixels[(CAPTION + place[0]) * self.columns + left + place[1]] =
-                if on_ring { RING } else { shown };
+                ring.map_or(shown, |ring| ring.1);
         }
         for (index, letter) in caption.bytes().enumerate() {
             for (y, x) in (0..10).flat_map(|y| (0..6).map(move |x| (y, x))) {

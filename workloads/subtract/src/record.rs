@@ -2,18 +2,59 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tallyho_sdk::compute::Formula;
 
 use crate::{
-    hot_spots::{self, HotSpot},
-    options::Options,
-    pair::Pair,
-    solve::Fit,
+    adaptive::Chosen,
+    engine::Spread,
+    frame::Found,
+    input::Role,
+    leftover::Leftover,
+    math::{Patch, robust::SIGMA_PER_MAD},
+    options::Solver,
+    search::{Candidate, Search, THRESHOLD},
+    stars::Registration,
 };
 
-/// Statistics of the residual are unweighted and over the fitted pixels, unless their name says otherwise.
+const HOT_SPOTS: usize = 8;
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Record {
+    /// The rows of candidates.csv, and those of them that have no flag.
+    pub candidates: usize,
+    pub clean_candidates: usize,
+    pub solver: Solver,
+    pub convolved: Role,
+    #[serde(flatten)]
+    pub quality: Quality,
+    /// The target's pixels that are not valid because their variance is 0 or less.
+    pub nonpositive_variance_count: u64,
+    /// Pixels that have a residual although one of the images is bad there. The default solver leaves none.
+    pub bad_pixels_subtracted: u64,
+    /// Rows and columns, after any crop.
+    pub shape: [usize; 2],
+    /// Of the matched filter, in pixels.
+    pub filter_fwhm: f64,
+    /// The noise that was measured under that filter, over the propagated one. Significances allow for it.
+    pub noise_scale: f64,
+    /// The spread of the significance over the image: 1, unless the background is uneven.
+    pub unevenness: f64,
+    pub leftover: Leftover,
+    pub registration: Registration,
+    /// For the default solver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chosen: Option<Chosen>,
+    pub reference: Found,
+    pub target: Found,
+    /// Why the candidates have no exact place on the sky, although the header tries to give one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wcs_fault: Option<String>,
+    /// The most significant candidates, those without a flag first.
+    pub hot_spots: Vec<HotSpot>,
+}
+
+/// Statistics of the residual are unweighted and over the fitted pixels, unless their name says otherwise.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Quality {
     /// Σ residual² / variance.
     #[schemars(range(min = 0))]
     pub chi2: f64,
@@ -35,13 +76,7 @@ pub struct Record {
     /// Null, as is the next, when a wild pixel that was not fitted makes it overflow.
     pub all_pixels_residual_mean: Option<f64>,
     pub all_pixels_residual_std: Option<f64>,
-    /// Pixels that are not valid because their variance is 0 or less.
-    pub nonpositive_variance_count: u64,
-    /// Rows and columns, after any crop.
-    pub shape: [usize; 2],
-    /// The strongest groups of pixels beyond 5 robust sigma.
-    pub hot_spots: Vec<HotSpot>,
-    /// The (y, x) centres of the automatic stamps.
+    /// The (y, x) centres of the stamps that were fitted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stamps: Vec<[usize; 2]>,
     #[serde(flatten)]
@@ -57,41 +92,45 @@ pub struct Sweeps {
     pub flux_scale: f64,
 }
 
-impl Record {
-    pub fn new(pair: &Pair, options: &Options, fit: &Fit, stamps: Vec<[usize; 2]>) -> Self {
-        let residual = &fit.residual;
-        let mut formula = Formula::new(pair.shape());
-        let (all, selected) = (formula.read(&residual.image), pair.selected(&mut formula));
-        let fitted = formula.where_present(all, selected);
-        let median = formula.quantile(fitted, 0.5);
-        let deviation = formula.sum([(1.0, vec![fitted]), (-median, vec![])]);
-        let distance = formula.absolute(deviation);
-        let robust_sigma = 1.4826 * formula.quantile(distance, 0.5);
-        let nonpositive = pair.variance.as_ref().map_or(0, |variance| {
-            let variance = formula.read(variance);
-            let nonpositive = formula.within(variance, f64::MIN, 0.0);
-            formula.moments([nonpositive])[0].count
-        });
-        let rows = pair.positions.as_ref().map_or(residual.fitted.count, |positions| positions.rows);
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct HotSpot {
+    /// The row of the peak.
+    pub y: usize,
+    /// Its column.
+    pub x: usize,
+    /// The residual there, with its sign.
+    pub peak: f64,
+    /// The pixels around it at which the matched filter is beyond 5 sigma.
+    pub pixel_count: u64,
+}
+
+impl Quality {
+    /// The fields that describe the residual alone. `deviation` is the median distance from the median.
+    pub fn of_residual(fitted: Spread, valid: Spread, median: f64, deviation: f64) -> Self {
         Self {
-            chi2: residual.chi2,
-            dof: rows.saturating_sub(options.unknowns() as u64),
-            fit_pixel_count: rows,
-            kernel_sum: fit.kernel.iter().flatten().sum(),
-            condition_number: fit.condition,
-            residual_mean: residual.fitted.mean,
-            residual_std: residual.fitted.variance.sqrt(),
-            residual_rms: residual.fitted.variance.sqrt().hypot(residual.fitted.mean),
+            residual_mean: fitted.mean,
+            residual_std: fitted.variance.sqrt(),
+            residual_rms: fitted.variance.sqrt().hypot(fitted.mean),
             residual_median: median,
-            robust_sigma,
-            valid_pixel_count: residual.valid.count,
-            all_pixels_residual_mean: Some(residual.valid.mean).filter(|mean| mean.is_finite()),
-            all_pixels_residual_std: Some(residual.valid.variance.sqrt()).filter(|std| std.is_finite()),
-            nonpositive_variance_count: nonpositive,
-            shape: pair.shape().into(),
-            hot_spots: hot_spots::find(&residual.image, robust_sigma),
-            stamps,
-            sweeps: fit.sweeps,
+            robust_sigma: SIGMA_PER_MAD * deviation,
+            valid_pixel_count: valid.count,
+            all_pixels_residual_mean: Some(valid.mean).filter(|mean| mean.is_finite()),
+            all_pixels_residual_std: Some(valid.variance.sqrt()).filter(|std| std.is_finite()),
+            ..Self::default()
         }
     }
+}
+
+pub fn hot_spots(candidates: &[Candidate], search: &Search) -> Vec<HotSpot> {
+    let spot = |candidate: &Candidate| {
+        let around = search.significance_around(candidate.pixel, search.reach());
+        let beyond =
+            around.values.iter().filter(|value| *value * candidate.significance.signum() >= THRESHOLD);
+        let ((y, x), peak) =
+            (candidate.pixel, Patch::cut(&search.difference.residual, candidate.pixel, 0).at(0, 0));
+        HotSpot { y, x, peak, pixel_count: beyond.count() as u64 }
+    };
+    let (clean, flagged): (Vec<_>, Vec<_>) =
+        candidates.iter().partition(|candidate| candidate.flags.is_empty());
+    clean.into_iter().chain(flagged).take(HOT_SPOTS).map(spot).collect()
 }

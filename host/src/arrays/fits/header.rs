@@ -1,6 +1,6 @@
 //! FITS headers: 80-character cards in 2,880-byte blocks.
 
-use std::io::Read;
+use std::{collections::HashSet, io::Read};
 
 use super::BLOCK;
 use crate::arrays::Cause;
@@ -42,6 +42,15 @@ impl Header {
         } else {
             format!("{key:8}= {value:>20}")
         });
+    }
+
+    /// Changes a card's value and keeps its place, which is fixed for those that say how data is stored.
+    pub fn replace(&mut self, key: &str, value: impl ToString) {
+        let place = self.0.iter().position(|card| keyword(card) == key);
+        self.push(key, value);
+        if let Some(place) = place {
+            self.0.swap_remove(place);
+        }
     }
 
     pub fn remove(&mut self, keys: &[&str]) {
@@ -119,10 +128,34 @@ fn keyword(card: &str) -> &str {
     card.get(..8).unwrap_or(card).split('=').next().unwrap_or_default().trim_end()
 }
 
+/// An extension's cards, and then those of the primary HDU that it does not override.
+pub fn inherit(own: &[String], primary: &[String]) -> Vec<String> {
+    fn full_keyword(card: &str) -> &str {
+        match (keyword(card), card.split_once('=')) {
+            ("HIERARCH", Some((long, _))) => long.trim_end(),
+            (short, _) => short,
+        }
+    }
+    let overridden: HashSet<&str> = own.iter().map(|card| full_keyword(card)).collect();
+    let (mut cards, mut kept) = (own.to_vec(), false);
+    for card in primary {
+        kept = match full_keyword(card) {
+            "CONTINUE" => kept,
+            "" | "COMMENT" | "HISTORY" => true,
+            "EXTVER" | "NEXTEND" => false,
+            key => !overridden.contains(key),
+        };
+        if kept {
+            cards.push(card.clone());
+        }
+    }
+    cards
+}
+
 /// Whether a card says how data is stored, and so would be false in another HDU.
 pub fn is_structural(card: &str) -> bool {
     const WHOLE: &str = "SIMPLE XTENSION BITPIX NAXIS EXTEND PCOUNT GCOUNT GROUPS BSCALE BZERO BLANK CHECKSUM \
-        DATASUM EXTNAME EXTVER INHERIT END TFIELDS THEAP ZIMAGE ZSIMPLE ZTENSION ZEXTEND ZBLOCKED ZBITPIX \
+        DATASUM EXTNAME INHERIT END TFIELDS THEAP ZIMAGE ZSIMPLE ZTENSION ZEXTEND ZBLOCKED ZBITPIX \
         ZNAXIS ZPCOUNT ZGCOUNT ZCMPTYPE ZMASKCMP ZQUANTIZ ZDITHER0 ZBLANK ZSCALE ZZERO ZHECKSUM ZDATASUM";
     const NUMBERED: [&str; 7] = ["NAXIS", "ZNAXIS", "ZTILE", "ZNAME", "ZVAL", "TTYPE", "TFORM"];
     let key = keyword(card);

@@ -3,13 +3,17 @@
 //! cfitsio only decodes tiles, from memory. It never sees a file's name, parts of which it would take as
 //! instructions, and a plain image is decoded straight into its destination without it.
 
+mod checksum;
 mod decoder;
 mod header;
 mod tiles;
+mod uncompressed;
 
 use std::{io::Read, path::Path, sync::Arc};
 
+pub use checksum::Checksums;
 use header::Header;
+pub use header::inherit;
 pub use tiles::Tiles;
 
 use super::{
@@ -29,7 +33,7 @@ const HDU_LIMIT: usize = 10_000;
 pub fn hdus(path: &Arc<Path>, source: &Source) -> Result<Vec<Part>, Cause> {
     let (mut parts, mut position) = (Vec::new(), 0);
     while parts.len() < HDU_LIMIT {
-        match hdu(path, source, position) {
+        match hdu(path, source, position, &parts) {
             Ok(Some((part, end))) => {
                 parts.push(part);
                 position = end.next_multiple_of(BLOCK as u64);
@@ -47,7 +51,12 @@ pub fn hdus(path: &Arc<Path>, source: &Source) -> Result<Vec<Part>, Cause> {
 }
 
 /// The HDU at `position` and where its data ends, unless only padding or rubbish is left.
-fn hdu(path: &Arc<Path>, source: &Source, position: u64) -> Result<Option<(Part, u64)>, Cause> {
+fn hdu(
+    path: &Arc<Path>,
+    source: &Source,
+    position: u64,
+    earlier: &[Part],
+) -> Result<Option<(Part, u64)>, Cause> {
     let (mut stream, mut first) = (source.stream(position), Vec::new());
     stream.by_ref().take(8).read_to_end(&mut first)?;
     if position > 0 && first != b"XTENSION" {
@@ -66,6 +75,14 @@ fn hdu(path: &Arc<Path>, source: &Source, position: u64) -> Result<Option<(Part,
     let name =
         header.text("EXTNAME").unwrap_or_else(|| if position == 0 { "PRIMARY" } else { "" }.to_owned());
     let mut part = Part::new(name, content(path, source, &header, offset..end));
+    if let Content::Array(array) = &mut part.content {
+        array.checksums = Checksums::new(earlier.len(), source, &header, position..offset, end);
+    }
+    // Many cameras leave the card out. A primary HDU without data can be there only for its extensions.
+    part.inherits = earlier.first().is_some_and(|primary| match header.text("INHERIT") {
+        Some(said) => said == "T",
+        None => primary.array().is_none(),
+    });
     part.header = header.0.into_iter().filter(|card| !header::is_structural(card)).collect();
     Ok(Some((part, end)))
 }
@@ -202,5 +219,6 @@ pub fn image_header(
     }
     let cards = cards.iter().map(|card| header::clean(card.chars()));
     header.0.extend(cards.filter(|card| !header::is_structural(card)));
+    header.remove(&["EXTVER"]);
     Some((header.to_bytes(), Encoding { flipped: offset.is_some(), ..Encoding::plain(element, true) }))
 }

@@ -6,6 +6,7 @@ use super::{
     BLOCK,
     decoder::{Decoder, no_memory},
     header::Header,
+    uncompressed,
 };
 use crate::arrays::{
     Cause, Element, count, describe,
@@ -47,7 +48,7 @@ impl Route {
         let column = |number| header.text(&format!("TTYPE{number}"));
         let quantised = (1..).map_while(column).any(|name| name.eq_ignore_ascii_case("ZSCALE"));
         let route = match encoding.element {
-            Element::I64 if codec.starts_with("GZIP") => Self::Bits,
+            Element::I64 if codec.starts_with("GZIP") || codec == "NOCOMPRESS" => Self::Bits,
             Element::I64 => return Err(Cause::Content(format!("{codec} tiles of int64 are not supported"))),
             Element::F32 | Element::F64 if !quantised && header.text("ZSCALE").is_none() => Self::Lossless,
             _ => Self::Checked,
@@ -57,8 +58,7 @@ impl Route {
             header.remove(&["BSCALE", "BZERO"]);
         }
         if route == Self::Bits {
-            header.remove(&["ZBITPIX"]);
-            header.push("ZBITPIX", -64);
+            header.replace("ZBITPIX", -64);
         }
         Ok(route)
     }
@@ -147,10 +147,18 @@ impl Tiles {
         for (key, value) in [("SIMPLE", "T"), ("BITPIX", "8"), ("NAXIS", "0")] {
             primary.push(key, value);
         }
-        let mut file = [primary.to_bytes(), self.header.to_bytes()].concat();
+        let (mut header, mut file) = (self.header.clone(), Vec::new());
         let length = self.data.end - self.data.start;
-        file.try_reserve_exact(length as usize + 2 * BLOCK).map_err(|_| no_memory())?;
+        file.try_reserve_exact(length as usize + header.to_bytes().len() + 3 * BLOCK)
+            .map_err(|_| no_memory())?;
         self.source.stream(self.data.start).take(length).read_to_end(&mut file)?;
+        // cfitsio's own form of such tiles has a column of this name, and it reads that.
+        let own_form =
+            header.0.iter().any(|card| card.starts_with("TTYPE") && card.contains("'UNCOMPRESSED_DATA"));
+        if header.text("ZCMPTYPE").as_deref() == Some("NOCOMPRESS") && !own_form {
+            uncompressed::wrap(&mut header, &mut file)?;
+        }
+        file.splice(..0, [primary.to_bytes(), header.to_bytes()].concat());
         file.resize(file.len().next_multiple_of(BLOCK) + BLOCK, 0);
         Ok(file)
     }

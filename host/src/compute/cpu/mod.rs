@@ -8,6 +8,7 @@ mod filter;
 mod formula;
 mod gram;
 mod median;
+mod peaks;
 mod plan;
 mod pointwise;
 mod simd;
@@ -18,6 +19,7 @@ mod tests;
 
 pub use formula::{Formula, Map, Plane, Step, Taps, Term};
 pub use gram::Gram;
+pub use peaks::Peak;
 use plan::Plan;
 pub(super) use simd::Isa;
 pub use statistics::Moments;
@@ -46,7 +48,7 @@ impl Compute {
             }
         }
         let mut totals = vec![Moments::NONE; measured.len()];
-        for strip in Strip::all(formula) {
+        for strip in Strip::all(&evaluator.plan) {
             evaluator.run(&self.buffers, strip)?;
             for (plane, output) in outputs {
                 let output = self.buffers.get_mut(output).ok_or_else(gone)?;
@@ -75,6 +77,18 @@ impl Compute {
             return Err(Error::Misuse(format!("a quantile's fraction must be from 0 to 1, not {fraction}")));
         }
         statistics::quantile(&mut self.evaluator(formula, &[plane])?, &self.buffers, plane, fraction)
+    }
+
+    /// The `most` strongest pixels whose magnitude is `least` or more, and the greatest within `reach`.
+    pub fn peaks(&mut self, source: BufferId, reach: usize, least: f64, most: usize) -> Result<Vec<Peak>> {
+        const MOST: usize = 1 << 20;
+        if reach > 255 || most > MOST {
+            return Err(Error::Misuse(format!(
+                "at most {MOST} peaks can be found with a reach of up to 255, not {most} with {reach}"
+            )));
+        }
+        let width = self.layout(source)?.columns;
+        Ok(peaks::peaks(self.isa, self.values(source)?, width, reach, least, most))
     }
 
     /// A new buffer with the median of the `side`×`side` box around each pixel.

@@ -3,6 +3,8 @@
 //! Only steps that are needed get a pass. Convolutions of one buffer share a staged copy of its rows, and
 //! separable ones share the pass along y wherever their taps along y are equal.
 
+use std::collections::BTreeSet;
+
 use super::{
     filter::Bank,
     formula::{Formula, Map, Plane, Step, Taps, Term},
@@ -117,8 +119,8 @@ impl<'f> Plan<'f> {
                 Step::AlongY(values) => Work::AlongY(values),
                 Step::Sum(terms) => self.sum(terms),
                 Step::Map(operand, map) => Work::Map(self.place(*operand), *map),
-                Step::Convolve(source, taps) => {
-                    self.add_convolutions(*source, taps.sides(), &needed);
+                Step::Convolve(source, _) => {
+                    self.add_convolutions(*source, &needed);
                     continue;
                 }
             };
@@ -149,10 +151,24 @@ impl<'f> Plan<'f> {
         Work::Sum(products, coefficients)
     }
 
-    /// Adds every needed convolution of `buffer` whose taps have these `sides`.
-    fn add_convolutions(&mut self, buffer: BufferId, sides: [usize; 2], needed: &[bool]) {
+    /// Adds every needed convolution of `buffer`, over rows that are staged for the largest.
+    fn add_convolutions(&mut self, buffer: BufferId, needed: &[bool]) {
+        let steps = self.formula.steps.iter().zip(needed).filter(|(_, needed)| **needed);
+        let convolutions =
+            steps.filter_map(|(step, _)| step.convolved()).filter(|(source, _)| *source == buffer);
+        let all: BTreeSet<[usize; 2]> = convolutions.map(|(_, sides)| sides).collect();
+        let [height, width] = [0, 1].map(|axis| all.iter().map(|sides| sides[axis]).max().unwrap_or(1));
+        let stage = Stage { buffer, sides: [height, width], holds: None };
+        let staged = self.push(Work::Stage(stage), BAND + height - 1);
+        for sides in all {
+            let corner = staged + (height - sides[0]) / 2 * self.stride + (width - sides[1]) / 2;
+            self.add_convolutions_of(buffer, sides, corner, needed);
+        }
+    }
+
+    /// Adds those whose taps have these `sides`, and whose first value is at `staged`.
+    fn add_convolutions_of(&mut self, buffer: BufferId, sides: [usize; 2], staged: usize, needed: &[bool]) {
         let ([height, width], stride, formula) = (sides, self.stride, self.formula);
-        let staged = self.push(Work::Stage(Stage { buffer, sides, holds: None }), BAND + height - 1);
         let mut first_halves: Vec<&[f64]> = Vec::new();
         let mut second_halves: Vec<(Vec<Plane>, Vec<&[f64]>)> = Vec::new();
         for (plane, step) in formula.steps.iter().enumerate() {
@@ -175,10 +191,13 @@ impl<'f> Plan<'f> {
                 _ => {}
             }
         }
-        let work = |bank| Work::FilterRows { bank, from: staged, extra: width - 1 };
+        // The pass along y starts a few values early, so that none of its loads spans two cache lines.
+        let early = staged % (WIDEST / 2);
+        let work = |bank| Work::FilterRows { bank, from: staged - early, extra: early + width - 1 };
         let halfway = self.add_filters(&first_halves, (0..height).map(|tap| tap * stride), work);
         for (from, (planes, filters)) in halfway.into_iter().zip(second_halves) {
-            let places = self.add_filters(&filters, 0..width, |bank| Work::FilterStrip { bank, from });
+            let places =
+                self.add_filters(&filters, 0..width, |bank| Work::FilterStrip { bank, from: from + early });
             planes.into_iter().zip(places).for_each(|(plane, place)| self.places[plane] = Some(place));
         }
     }

@@ -73,6 +73,22 @@ vectorised! {
     }
 }
 
+vectorised! {
+    pub fn from_bytes<S>(_simd, values: &[u8], out: &mut [f64]) {
+        each(values, out, |value| f64::from(i32::from(value)));
+    }
+}
+
+vectorised! {
+    /// As `value as u8`, which the compiler does not vectorise.
+    pub fn to_bytes<S>(_simd, values: &[f64], out: &mut [u8]) {
+        // Adding this leaves a small whole number in the lowest bits.
+        const SHIFT: f64 = (1_u64 << 52) as f64;
+        let clamp = |value: f64| if value > 255.0 { 255.0 } else if value > 0.0 { value } else { 0.0 };
+        each(values, out, |value| (clamp(value).floor() + SHIFT).to_bits() as u8);
+    }
+}
+
 #[inline(always)]
 pub fn each<A: Copy, B>(values: &[A], out: &mut [B], function: impl Fn(A) -> B) {
     for (out, &value) in out.iter_mut().zip(values) {

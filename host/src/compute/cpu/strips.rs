@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     filter,
-    formula::{Formula, Plane},
+    formula::Plane,
     plan::{BAND, Pass, Plan, STRIP, Stage, Work},
     pointwise::{self, each},
     simd::{Aligned, Isa},
@@ -22,9 +22,12 @@ pub struct Strip {
 }
 
 impl Strip {
-    /// Every strip, in the order in which staged rows are reused.
-    pub fn all(formula: &Formula) -> impl Iterator<Item = Self> {
-        Self::bands(formula.rows).flat_map(|band| Self::of_rows(band, formula.columns))
+    /// Every strip: in the order in which staged rows are reused, or where none are, in that of the memory.
+    pub fn all(plan: &Plan) -> impl Iterator<Item = Self> + use<> {
+        let (rows, columns) = (plan.formula.rows, plan.formula.columns);
+        let is_staged = plan.passes.iter().any(|pass| matches!(pass.work, Work::Stage(_)));
+        let band = if is_staged { BAND } else { 1 };
+        (0..rows).step_by(band).flat_map(move |top| Self::of_rows(top..rows.min(top + band), columns))
     }
 
     pub fn bands(rows: usize) -> impl Iterator<Item = Range<usize>> {
@@ -46,7 +49,7 @@ impl Strip {
         let range = self.range(buffer);
         self.fetch_next(isa, buffer)?;
         match buffer.layout.element {
-            Element::U8 => each(&buffer.values::<u8>()?[range], out, f64::from),
+            Element::U8 => pointwise::from_bytes(isa, &buffer.values()?[range], out),
             Element::I32 => each(&buffer.values::<i32>()?[range], out, f64::from),
             Element::F32 => each(&buffer.values::<f32>()?[range], out, f64::from),
             Element::F64 => out[..self.length].copy_from_slice(&buffer.values()?[range]),
@@ -57,7 +60,7 @@ impl Strip {
     pub fn write(self, isa: Isa, values: &[f64], buffer: &mut Buffer) -> Result<()> {
         let range = self.range(buffer);
         match buffer.layout.element {
-            Element::U8 => each(values, &mut buffer.values_mut()?[range], |value| value as u8),
+            Element::U8 => pointwise::to_bytes(isa, values, &mut buffer.values_mut()?[range]),
             Element::I32 => each(values, &mut buffer.values_mut()?[range], |value| value as i32),
             Element::F32 => each(values, &mut buffer.values_mut()?[range], |value| value as f32),
             Element::F64 => buffer.values_mut()?[range].copy_from_slice(values),

@@ -77,6 +77,11 @@ impl Example {
             other,
             Taps::Separable { along_y: self.numbers(1), along_x: self.numbers(3) },
         ));
+        // Convolutions of one image share its staged rows, whatever their sizes.
+        steps.push(Step::Convolve(
+            source,
+            Taps::Separable { along_y: self.numbers(7), along_x: self.numbers(5) },
+        ));
         for map in [Map::Absolute, Map::Within(-0.2, 0.9), Map::Fill(3.0)] {
             steps.push(Step::Map(self.random.usize(..steps.len()), map));
         }

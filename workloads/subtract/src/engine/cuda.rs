@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use tallyho_sdk::compute::{Buffer, Gram, Launch};
 
-use super::{Column, Engine, Filters, Residual, Source, Spread, Sums, Term};
-use crate::{basis::Polynomials, pair::Pair};
+use super::{Column, Engine, Filters, Operands, Residual, Source, Spread, Stamp, Sums, Term};
+use crate::math::{
+    Patch,
+    basis::{Polynomials, padded},
+};
 
 const THREADS: usize = 256;
 const TILE_WIDTH: usize = 64;
@@ -27,15 +30,15 @@ pub struct Cuda<'a> {
 }
 
 impl<'a> Cuda<'a> {
-    pub fn new(pair: &'a Pair, filters: &Filters, polynomials: &Polynomials) -> Self {
+    pub fn new(operands: Operands<'a>, filters: &Filters, polynomials: &Polynomials) -> Self {
         let images =
-            Images { pair, powers_x: table(&polynomials.along_x), powers_y: table(&polynomials.along_y) };
+            Images { operands, powers_x: table(&polynomials.along_x), powers_y: table(&polynomials.along_y) };
         Self { images, convolution: Convolution::new(filters), planes: None, convolved: 0..0 }
     }
 
     /// Makes each band's planes in turn, and hands them to `finish`.
     fn for_each_band(&mut self, sums: &Sums, mut finish: impl FnMut(&Images, &Buffer, &Range<usize>)) {
-        let (height, width) = self.images.pair.shape();
+        let (height, width) = self.images.operands.shape();
         let count = self.convolution.count + sums.0.len();
         if self.planes.as_ref().is_none_or(|planes| planes.shape().0 < count) {
             let rows = (BAND_VALUES / count / width).clamp(1, height);
@@ -46,7 +49,7 @@ impl<'a> Cuda<'a> {
         let rows = planes.shape().1 / width;
         for band in (0..height).step_by(rows).map(|top| top..height.min(top + rows)) {
             if self.convolved != band {
-                self.convolution.launch(self.images.pair, &band, planes);
+                self.convolution.launch(self.images.operands.source, &band, planes);
                 self.convolved = band.clone();
             }
             if let Some(combination) = &combination {
@@ -59,7 +62,7 @@ impl<'a> Cuda<'a> {
 
 impl Engine for Cuda<'_> {
     fn gram(&mut self, sums: &Sums, columns: &[Column]) -> Gram {
-        let (height, width) = self.images.pair.shape();
+        let (height, width) = self.images.operands.shape();
         let side = columns.len().div_ceil(4);
         let mut described: Vec<_> =
             columns.iter().map(|&c| describe(c, Source::One, self.convolution.count)).collect();
@@ -88,13 +91,8 @@ impl Engine for Cuda<'_> {
     }
 
     fn residual(&mut self, sums: &Sums, residual: Source) -> Residual {
-        let (height, width) = self.images.pair.shape();
-        let (mut image, plane) = (Buffer::zeros(height, width), number(residual, self.convolution.count));
-        self.for_each_band(sums, |images, planes, band| {
-            let launch = grid("write_residual", (band.len() * width).div_ceil(THREADS), 1).input(planes);
-            images.weights(images.band(launch, band)).value(plane).output(&mut image).start();
-        });
-
+        let (height, width) = self.images.operands.shape();
+        let image = self.image(sums, residual);
         let pixels = height as u64 * width as u64;
         let blocks = (pixels / (16 * THREADS as u64)).clamp(1, REDUCING_BLOCKS as u64) as usize;
         let measure = |[valid, fitted]: [f64; 2]| {
@@ -109,17 +107,50 @@ impl Engine for Cuda<'_> {
         let second = measure(means);
         let spread = |sums: &[f64], mean| Spread { count: sums[0] as u64, mean, variance: sums[2] / sums[0] };
         Residual {
-            image: image.into(),
+            image,
             valid: spread(&second, means[0]),
             fitted: spread(&second[3..], means[1]),
             chi2: second[6],
         }
     }
+
+    fn image(&mut self, sums: &Sums, sum: Source) -> Buffer {
+        let (height, width) = self.images.operands.shape();
+        let (mut image, plane) = (Buffer::zeros(height, width), number(sum, self.convolution.count));
+        self.for_each_band(sums, |images, planes, band| {
+            let launch = grid("write_residual", (band.len() * width).div_ceil(THREADS), 1).input(planes);
+            images.weights(images.band(launch, band)).value(plane).output(&mut image).start();
+        });
+        image
+    }
+}
+
+/// Convolves as many stamps at once as fit a band, as one tall image.
+pub fn stamp_grams(stamps: &[Stamp], filters: &Filters) -> Vec<Gram> {
+    let Some([rows, columns]) = stamps.first().map(|stamp| stamp.source.shape()) else { return Vec::new() };
+    let convolution = Convolution::new(filters);
+    let (count, pixels, side) = (convolution.count, rows * columns, convolution.count + 2);
+    let mut all = Vec::new();
+    for stamps in stamps.chunks((BAND_VALUES / count / pixels).max(1)) {
+        let stack = |patch: fn(&Stamp) -> &Patch| {
+            let values: Vec<f64> = stamps.iter().flat_map(|stamp| &patch(stamp).values).copied().collect();
+            Buffer::from_slice(stamps.len() * rows, columns, &values)
+        };
+        let (source, goal, weights) = (stack(|s| &s.source), stack(|s| &s.goal), stack(|s| &s.weight));
+        let mut planes = Buffer::zeros(count, stamps.len() * pixels);
+        convolution.launch(&source, &(0..stamps.len() * rows), &mut planes);
+        let mut grams = Buffer::<f64>::zeros(stamps.len(), side * side + 1);
+        let launch = grid("stamp_grams", stamps.len(), 1).input(&planes).input(&goal).input(&weights);
+        integers(launch, [count, pixels, stamps.len() * pixels]).output(&mut grams).start();
+        let gram = |row: &[f64]| Gram { sums: row[..side * side].to_vec(), count: row[side * side] as u64 };
+        all.extend(grams.to_vec().chunks(side * side + 1).map(gram));
+    }
+    all
 }
 
 /// The arguments that several kernels share.
 struct Images<'a> {
-    pair: &'a Pair,
+    operands: Operands<'a>,
     powers_x: Buffer,
     powers_y: Buffer,
 }
@@ -127,15 +158,15 @@ struct Images<'a> {
 impl Images<'_> {
     /// `BAND_PARAMETERS`.
     fn band<'l>(&'l self, launch: Launch<'l>, band: &Range<usize>) -> Launch<'l> {
-        let (height, width) = self.pair.shape();
-        let launch = launch.input(&self.pair.target).input(&self.powers_x).input(&self.powers_y);
+        let (height, width) = self.operands.shape();
+        let launch = launch.input(self.operands.goal).input(&self.powers_x).input(&self.powers_y);
         integers(launch, [height, width, band.start, band.len()])
     }
 
-    /// `WEIGHT_PARAMETERS`. The target stands in for an image that is absent, and is not read.
+    /// `WEIGHT_PARAMETERS`. The goal stands in for an image that is absent, and is not read.
     fn weights<'l>(&'l self, launch: Launch<'l>) -> Launch<'l> {
-        [&self.pair.variance, &self.pair.selection].into_iter().fold(launch, |launch, image| {
-            launch.input(image.as_ref().unwrap_or(&self.pair.target)).value(i32::from(image.is_some()))
+        [self.operands.variance, self.operands.selection].into_iter().fold(launch, |launch, image| {
+            launch.input(image.unwrap_or(self.operands.goal)).value(i32::from(image.is_some()))
         })
     }
 }
@@ -150,8 +181,13 @@ struct Convolution {
 
 impl Convolution {
     fn new(filters: &Filters) -> Self {
-        let flipped = |all: &[Vec<f64>]| {
-            table(&all.iter().map(|taps| taps.iter().rev().copied().collect()).collect::<Vec<Vec<f64>>>())
+        let [height, width] = filters.shape();
+        let flipped = |all: &[Vec<f64>], length: usize| {
+            table(
+                &all.iter()
+                    .map(|taps| padded(taps, length).into_iter().rev().collect())
+                    .collect::<Vec<Vec<f64>>>(),
+            )
         };
         let (mut starts, mut products) = (vec![0], Vec::new());
         for filter in 0..filters.along_y.len() {
@@ -160,20 +196,20 @@ impl Convolution {
             starts.push(products.len() as i32);
         }
         Self {
-            along_y: flipped(&filters.along_y),
-            along_x: flipped(&filters.along_x),
+            along_y: flipped(&filters.along_y, height),
+            along_x: flipped(&filters.along_x, width),
             starts: table(&[starts]),
             products: table(&products),
             count: products.len(),
         }
     }
 
-    fn launch(&self, pair: &Pair, band: &Range<usize>, planes: &mut Buffer) {
-        let (height, width) = pair.shape();
+    fn launch(&self, source: &Buffer, band: &Range<usize>, planes: &mut Buffer) {
+        let (height, width) = source.shape();
         let ((filters, kernel_height), (_, kernel_width)) = (self.along_y.shape(), self.along_x.shape());
         let launch = grid("convolve_basis", width.div_ceil(TILE_WIDTH), band.len().div_ceil(TILE_HEIGHT));
         let launch = launch.shared_bytes((TILE_HEIGHT * (TILE_WIDTH + kernel_width - 1) * 8) as u32);
-        let launch = integers(launch.input(&pair.reference), [height, width, band.start, band.len()]);
+        let launch = integers(launch.input(source), [height, width, band.start, band.len()]);
         let launch = integers(launch.input(&self.along_y), [filters, kernel_height]);
         let launch = integers(launch.input(&self.along_x), [kernel_width]);
         launch.input(&self.starts).input(&self.products).output(planes).start();
@@ -206,7 +242,7 @@ impl Combination {
     }
 
     fn launch(&self, images: &Images, band: &Range<usize>, planes: &mut Buffer) {
-        let launch = grid("combine_planes", (band.len() * images.pair.shape().1).div_ceil(THREADS), 1);
+        let launch = grid("combine_planes", (band.len() * images.operands.shape().1).div_ceil(THREADS), 1);
         let launch =
             integers(images.band(launch.output(planes), band), [self.first, self.starts.shape().1 - 1]);
         launch.input(&self.starts).input(&self.terms).input(&self.coefficients).start();
@@ -221,7 +257,7 @@ fn describe(Column(source, (i, j)): Column, other: Source, convolutions: usize) 
 fn number(source: Source, convolutions: usize) -> i32 {
     match source {
         Source::One => -1,
-        Source::Target => -2,
+        Source::Goal => -2,
         Source::Convolved(index) => index as i32,
         Source::Sum(index) => (convolutions + index) as i32,
     }

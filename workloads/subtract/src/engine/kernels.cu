@@ -15,14 +15,14 @@ __device__ inline bool present(double value) { return fabs(value) <= LARGEST; }
 
 __device__ inline bool positive(double value) { return value > 0.0 && value <= LARGEST; }
 
-// Convolves the reference with every product of a filter along y and a filter along x.
+// Convolves an image with every product of a filter along y and a filter along x.
 //
 // A block makes a tile of TILE_HEIGHT × TILE_WIDTH pixels. For each filter along y it leaves that half of
 // the convolution in shared memory, and then finishes all products that share it: those numbered from
 // starts[filter] up to starts[filter + 1], whose pairs in `products` give the filter along x and the plane.
 // A thread makes four pixels of a column, so each tap that it loads is used four times. Taps arrive flipped.
 extern "C" __global__ void __launch_bounds__(THREADS) convolve_basis(
-    const double* __restrict__ reference, int height, int width, int top, int rows,
+    const double* __restrict__ image, int height, int width, int top, int rows,
     const double* __restrict__ along_y, int filters, int kernel_height,
     const double* __restrict__ along_x, int kernel_width,
     const int* __restrict__ starts, const int* __restrict__ products, double* __restrict__ planes) {
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_basis(
     for (int job = threadIdx.x; job < span * (TILE_HEIGHT / 4); job += THREADS) {
       // What is read in place of a pixel outside the image reaches only results that are set missing.
       const int column = job % span, row = job / span * 4, first = top + tile_y + row - reach_y;
-      const double* source = reference + min(max(tile_x + column - reach_x, 0), width - 1);
+      const double* source = image + min(max(tile_x + column - reach_x, 0), width - 1);
       const auto at = [&](int y) { return source[(size_t)min(max(y, 0), height - 1) * width]; };
       const double* taps = along_y + filter * kernel_height;
       double a = at(first), b = at(first + 1), c = at(first + 2), sums[4] = {};
@@ -73,30 +73,30 @@ extern "C" __global__ void __launch_bounds__(THREADS) convolve_basis(
   }
 }
 
-// What the kernels below know of a band. A plane's number is ONE, TARGET, or an index into `planes`, where
+// What the kernels below know of a band. A plane's number is ONE, GOAL, or an index into `planes`, where
 // the convolutions come first and the sums after them.
 #define ONE -1
-#define TARGET -2
+#define GOAL -2
 #define BAND_PARAMETERS                                                                     \
-  const double *__restrict__ target, const double *__restrict__ powers_x,                   \
+  const double *__restrict__ goal, const double *__restrict__ powers_x,                   \
       const double *__restrict__ powers_y, int height, int width, int top, int rows
-#define PIXEL(index) Pixel(planes, target, powers_x, powers_y, height, width, top, rows, index)
+#define PIXEL(index) Pixel(planes, goal, powers_x, powers_y, height, width, top, rows, index)
 
 struct Pixel {
-  const double *planes, *target, *powers_x, *powers_y;
+  const double *planes, *goal, *powers_x, *powers_y;
   int height, width;
   size_t pixels, in_image;
 
   __device__ Pixel(const double* band, BAND_PARAMETERS, unsigned index)
       : planes(band + index), height(height), width(width), pixels((size_t)rows * width),
         in_image((size_t)top * width + index) {
-    this->target = target + in_image;
+    this->goal = goal + in_image;
     this->powers_x = powers_x + index % width;
     this->powers_y = powers_y + top + index / width;
   }
 
   __device__ double plane(int number) const {
-    return number >= 0 ? planes[number * pixels] : number == TARGET ? *target : 1.0;
+    return number >= 0 ? planes[number * pixels] : number == GOAL ? *goal : 1.0;
   }
 
   // The polynomials of degree i along x and j along y, multiplied.
@@ -153,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) accumulate_gram(
       const double noise = has_variance ? variance[pixel.in_image] : 1.0;
       const double repeats = has_selection ? selection[pixel.in_image] : 1.0;
       // All convolutions have one footprint, so the first speaks for the others.
-      used = first + threadIdx.x < pixels && repeats > 0.0 && positive(noise) && present(pixel.plane(TARGET)) &&
+      used = first + threadIdx.x < pixels && repeats > 0.0 && positive(noise) && present(pixel.plane(GOAL)) &&
              present(pixel.plane(0));
       const double root = sqrt(repeats / noise);
       count += used ? 1.0 : 0.0;
@@ -186,6 +186,34 @@ extern "C" __global__ void __launch_bounds__(THREADS) accumulate_gram(
   const size_t slots = gridDim.x * lanes;
 #pragma unroll
   for (int at = 0; at < 16; ++at) partials[(square * 16 + at) * slots + blockIdx.x * lanes + lane] += sums[at / 4][at % 4];
+}
+
+// The weighted Gram matrix of each stamp, whose columns are `count` convolutions, 1 and the goal.
+//
+// A block takes a stamp, and a thread an entry of the lower triangle. The stamps lie one below the other, `pixels`
+// values each, in the goal, the weights and each of the planes, which are `stride` apart. Most of a stamp's rim has
+// no weight, and the threads pass it over together. The entry after a stamp's matrix is its count of pixels.
+extern "C" __global__ void __launch_bounds__(THREADS) stamp_grams(
+    const double* __restrict__ planes, const double* __restrict__ goal, const double* __restrict__ weights,
+    int count, int pixels, int stride, double* __restrict__ grams) {
+  const int side = count + 2;
+  const size_t first = (size_t)blockIdx.x * pixels;
+  double* gram = grams + (size_t)blockIdx.x * (side * side + 1);
+  const auto column = [&](int at) { return (at < count ? planes + (size_t)at * stride : goal) + first; };
+  for (int entry = threadIdx.x; entry < side * (side + 1) / 2; entry += THREADS) {
+    int down = 0, across = entry;
+    while (across > down) across -= ++down;
+    const double *left = column(down), *right = column(across);
+    double sum = 0.0, used = 0.0;
+    for (int at = 0; at < pixels; ++at) {
+      const double weight = weights[first + at];
+      if (!(weight >= 0.0 && present(planes[first + at]))) continue;
+      sum += weight * (down == count ? 1.0 : left[at]) * (across == count ? 1.0 : right[at]);
+      used += 1.0;
+    }
+    gram[down * side + across] = gram[across * side + down] = sum;
+    if (entry == 0) gram[side * side] = used;
+  }
 }
 
 // Copies a plane of the band into the image `out`, as missing where it or the variance is unusable.

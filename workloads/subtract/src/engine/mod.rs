@@ -3,15 +3,65 @@
 mod cpu;
 mod cuda;
 
-use std::rc::Rc;
+use tallyho_sdk::compute::{self, Buffer, Formula, Gram, Moments, Plane};
 
-use tallyho_sdk::compute::{self, Buffer, Gram};
-
-use crate::{basis::Polynomials, pair::Pair};
+use crate::math::{
+    Patch,
+    basis::{Polynomials, padded},
+};
 
 pub const KERNELS: &str = include_str!("kernels.cu");
 
-/// Separable kernels, with each of which the reference is convolved.
+/// The images of a fit, which makes the source like the goal.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub source: &'a Buffer,
+    pub goal: &'a Buffer,
+    pub variance: Option<&'a Buffer>,
+    /// How often each pixel counts in the fit; once unless given.
+    pub selection: Option<&'a Buffer>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn unweighted(source: &'a Buffer, goal: &'a Buffer) -> Self {
+        Self { source, goal, variance: None, selection: None }
+    }
+
+    /// Rows and columns.
+    pub fn shape(self) -> (usize, usize) {
+        self.goal.shape()
+    }
+
+    /// Missing where it is not finite and positive.
+    pub fn usable_variance(self, formula: &mut Formula<'a>) -> Option<Plane> {
+        let variance = formula.read(self.variance?);
+        Some(formula.within(variance, f64::MIN_POSITIVE, f64::MAX))
+    }
+
+    /// Missing where a pixel is not selected.
+    pub fn selected(self, formula: &mut Formula<'a>) -> Option<Plane> {
+        let selection = formula.read(self.selection?);
+        Some(formula.within(selection, 1.0, f64::MAX))
+    }
+
+    /// A pixel's weight in the fit, from the usable variance.
+    fn weight(self, formula: &mut Formula<'a>, variance: Option<Plane>) -> Plane {
+        let inverse = variance.map(|variance| formula.reciprocal(variance));
+        match inverse.into_iter().chain(self.selected(formula)).collect::<Vec<_>>()[..] {
+            [only] => only,
+            ref factors => formula.sum([(1.0, factors)]),
+        }
+    }
+}
+
+/// Cut-outs of one shape. The weight is missing where the goal is, and where the filters would leave the cut-out.
+pub struct Stamp {
+    pub source: Patch,
+    pub goal: Patch,
+    pub weight: Patch,
+}
+
+/// Separable kernels, with each of which the source is convolved. A short line counts as if it ended in zeros.
 #[derive(Default)]
 pub struct Filters {
     pub along_y: Vec<Vec<f64>>,
@@ -20,12 +70,34 @@ pub struct Filters {
     pub products: Vec<(usize, usize)>,
 }
 
+impl Filters {
+    /// The rows and columns of the largest.
+    pub fn shape(&self) -> [usize; 2] {
+        [&self.along_y, &self.along_x].map(|lines| lines.iter().map(Vec::len).max().unwrap_or(1))
+    }
+
+    /// Each of them, in that shape.
+    pub fn patches(&self) -> Vec<Patch> {
+        let [rows, columns] = self.shape();
+        let patch = |&(y, x): &(usize, usize)| {
+            Patch::outer(&padded(&self.along_y[y], rows), &padded(&self.along_x[x], columns))
+        };
+        self.products.iter().map(patch).collect()
+    }
+
+    /// Their sum, with these weights.
+    pub fn kernel(&self, weights: &[f64]) -> Patch {
+        let [rows, columns] = self.shape();
+        Patch::blend((rows / 2, columns / 2), weights.iter().copied().zip(&self.patches()))
+    }
+}
+
 /// An image that takes part in a fit.
 #[derive(Clone, Copy)]
 pub enum Source {
     One,
-    Target,
-    /// The reference, convolved with this one of the [`Filters`].
+    Goal,
+    /// The source, convolved with this one of the [`Filters`].
     Convolved(usize),
     /// One of the [`Sums`].
     Sum(usize),
@@ -73,28 +145,50 @@ pub struct Spread {
     pub variance: f64,
 }
 
+impl From<Moments> for Spread {
+    fn from(Moments { count, mean, variance, .. }: Moments) -> Self {
+        Self { count, mean, variance }
+    }
+}
+
 pub struct Residual {
     /// NaN on every pixel that is not valid.
-    pub image: Rc<Buffer>,
+    pub image: Buffer,
     pub valid: Spread,
     pub fitted: Spread,
     pub chi2: f64,
 }
 
 pub trait Engine {
-    /// The weighted Gram matrix over the fitted pixels. Its columns must draw on the target and a convolution,
+    /// The weighted Gram matrix over the fitted pixels. Its columns must draw on the goal and a convolution,
     /// which is how it knows the valid pixels.
     fn gram(&mut self, sums: &Sums, columns: &[Column]) -> Gram;
 
-    /// Stores and measures `residual`, which must draw on the same two. It may overwrite a spare target.
+    /// Stores and measures `residual`, which must draw on the same two.
     fn residual(&mut self, sums: &Sums, residual: Source) -> Residual;
+
+    /// Stores one of the sums.
+    fn image(&mut self, sums: &Sums, sum: Source) -> Buffer;
 }
 
 /// The engine for this worker's device.
-pub fn open<'a>(pair: &'a Pair, filters: &'a Filters, polynomials: &'a Polynomials) -> Box<dyn Engine + 'a> {
+pub fn open<'a>(
+    operands: Operands<'a>,
+    filters: &'a Filters,
+    polynomials: &'a Polynomials,
+) -> Box<dyn Engine + 'a> {
     if compute::has_gpu() {
-        Box::new(cuda::Cuda::new(pair, filters, polynomials))
+        Box::new(cuda::Cuda::new(operands, filters, polynomials))
     } else {
-        Box::new(cpu::Cpu { pair, filters, polynomials })
+        Box::new(cpu::Cpu { operands, filters, polynomials })
+    }
+}
+
+/// The weighted Gram matrix of each stamp. Its columns are the source under each filter, 1 and the goal.
+pub fn stamp_grams(stamps: &[Stamp], filters: &Filters) -> Vec<Gram> {
+    if compute::has_gpu() {
+        cuda::stamp_grams(stamps, filters)
+    } else {
+        stamps.iter().map(|stamp| cpu::stamp_gram(stamp, filters)).collect()
     }
 }

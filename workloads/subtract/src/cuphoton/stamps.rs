@@ -7,7 +7,8 @@ use tallyho_sdk::{
     compute::{Buffer, Formula},
 };
 
-use crate::{options::Options, pair::Pair};
+use super::Pair;
+use crate::options::Options;
 
 /// The side of the running median that is taken for the sky.
 const SKY_SIDE: usize = 15;
@@ -21,10 +22,14 @@ struct Candidate {
     centre: [usize; 2],
 }
 
+pub fn side(options: &Options) -> usize {
+    options.auto_stamp_size.unwrap_or(31)
+}
+
 /// The stamps' (y, x) centres, best first.
 pub fn choose(pair: &Pair, options: &Options) -> Result<Vec<[usize; 2]>> {
-    let (side, reach) = (options.auto_stamp_size, options.auto_stamp_size / 2);
-    let mut candidates = candidates(pair, reach, options.auto_peak_percentile / 100.0)?;
+    let (side, reach) = (side(options), side(options) / 2);
+    let mut candidates = candidates(pair, reach, options.auto_peak_percentile.unwrap_or(99.5) / 100.0)?;
     if candidates.is_empty() {
         return Err(Error::bad_input(format!(
             "no peak above auto_peak_percentile has a whole {side}×{side} stamp of usable pixels around it"
@@ -43,7 +48,7 @@ pub fn choose(pair: &Pair, options: &Options) -> Result<Vec<[usize; 2]>> {
         let apart = |other: &[usize; 2]| {
             square(other[0], centre[0]) + square(other[1], centre[1]) >= square(reach, 0)
         };
-        if chosen.len() < options.auto_stamp_count && chosen.iter().all(apart) {
+        if chosen.len() < options.auto_stamp_count.unwrap_or(5) && chosen.iter().all(apart) {
             chosen.push(centre);
         }
     }
@@ -87,7 +92,7 @@ fn mean_and_detail(pair: &Pair, fraction: f64) -> Result<(Buffer, Buffer, f64)> 
     let mut formula = Formula::new(pair.shape());
     let (reference, target) = (formula.read(&pair.reference), formula.read(&pair.target));
     let (mean, variance) =
-        (formula.sum([(0.5, [reference]), (0.5, [target])]), pair.usable_variance(&mut formula));
+        (formula.sum([(0.5, [reference]), (0.5, [target])]), pair.operands().usable_variance(&mut formula));
     let mean = formula.where_present(mean, variance);
     let mean = formula.within(mean, f64::MIN, f64::MAX);
     let median = formula.quantile(mean, 0.5);

@@ -1,44 +1,113 @@
-//! The two solvers, and the least-squares step that they share.
+//! The two solvers that reproduce cuPhoton, and the least-squares step that they share.
 
 mod constant;
+mod pair;
 mod spatial;
+mod stamps;
 
 use nalgebra::{DMatrix, DVector};
-use tallyho_sdk::{Error, Result, compute::Gram};
-
-use crate::{
-    basis::{Polynomials, pairs},
-    engine::{Column, Residual, Source, Term},
-    options::{Options, Solver},
-    pair::Pair,
-    record::Sweeps,
+use pair::Pair;
+use tallyho_sdk::{
+    Error, Result,
+    compute::{Buffer, Formula, Gram},
+    timed,
 };
 
-pub struct Fit {
-    /// Rows of taps; at the image's centre when the kernel varies.
-    pub kernel: Vec<Vec<f64>>,
-    pub background: Background,
-    pub residual: Residual,
-    pub condition: f64,
-    pub sweeps: Option<Sweeps>,
+use crate::{
+    engine::{Column, Residual, Source, Term},
+    input::{Exposure, Item, Region, Role},
+    math::{
+        Patch,
+        basis::{Polynomials, pairs},
+    },
+    options::{Options, OutputPlane, Solver},
+    record::{Quality, Sweeps},
+    subtraction::{Difference, Kernel},
+};
+
+struct Fit {
+    /// At the image's centre when the kernel varies.
+    kernel: Patch,
+    background: Background,
+    residual: Residual,
+    condition: f64,
+    sweeps: Option<Sweeps>,
 }
 
-pub struct Background {
-    pub polynomials: Polynomials,
+struct Background {
+    polynomials: Polynomials,
     /// In the order of `pairs`.
-    pub coefficients: Vec<f64>,
+    coefficients: Vec<f64>,
 }
 
 /// Fits the pair under the phase `solve`, and subtracts under `apply`.
-pub fn fit(pair: &Pair, options: &Options) -> Result<Fit> {
+pub fn subtract(
+    item: &Item,
+    exposures: &[Exposure; 2],
+    region: &Region,
+    options: &Options,
+) -> Result<(Difference, Quality)> {
+    let mut pair = timed("load", || Pair::load(item, exposures, region, options))?;
+    let mut centres = Vec::new();
+    if options.auto_stamp_mask == Some(true) {
+        centres = timed("solve", || stamps::choose(&pair, options))?;
+        pair.selection = Some(timed("solve", || stamps::mask(pair.shape(), &centres, stamps::side(options))));
+    }
     let fit = match options.solver {
-        Solver::Constant => constant::fit(pair, options),
-        Solver::SpatialAls => spatial::fit(pair, options),
+        Solver::SpatialAls => spatial::fit(&pair, options),
+        _ => constant::fit(&pair, options),
     }?;
     if !(fit.residual.chi2 + fit.residual.fitted.variance).is_finite() {
         return Err(Error::bad_input("a fitted pixel is so large that χ² overflows; mask it"));
     }
-    Ok(fit)
+    let quality = timed("statistics", || quality(&pair, options, &fit, centres));
+    let derived = |&plane| Some((plane, derive(plane, &pair, options, &fit)?));
+    let planes = timed("write", || options.planes.iter().filter_map(derived).collect());
+    let kernel = Kernel { degree: 0, terms: vec![fit.kernel] };
+    let residual = fit.residual.image;
+    Ok((Difference { residual, convolved: Role::Reference, kernel, goal_factor: 1.0, planes }, quality))
+}
+
+fn quality(pair: &Pair, options: &Options, fit: &Fit, stamps: Vec<[usize; 2]>) -> Quality {
+    let (residual, mut formula) = (&fit.residual, Formula::new(pair.shape()));
+    let (all, selected) = (formula.read(&residual.image), pair.operands().selected(&mut formula));
+    let fitted = formula.where_present(all, selected);
+    let median = formula.quantile(fitted, 0.5);
+    let deviation = formula.sum([(1.0, vec![fitted]), (-median, vec![])]);
+    let distance = formula.absolute(deviation);
+    let rows = pair.positions.as_ref().map_or(residual.fitted.count, |positions| positions.rows);
+    Quality {
+        chi2: residual.chi2,
+        dof: rows.saturating_sub(options.unknowns() as u64),
+        fit_pixel_count: rows,
+        kernel_sum: fit.kernel.sum(),
+        condition_number: fit.condition,
+        stamps,
+        sweeps: fit.sweeps,
+        ..Quality::of_residual(residual.fitted, residual.valid, median, formula.quantile(distance, 0.5))
+    }
+}
+
+/// None for the residual, which is there already.
+fn derive(plane: OutputPlane, pair: &Pair, options: &Options, fit: &Fit) -> Option<Buffer> {
+    let mut formula = Formula::new(pair.shape());
+    let residual = formula.read(&fit.residual.image);
+    let derived = match plane {
+        OutputPlane::Residual => return None,
+        OutputPlane::Matched => {
+            let target = formula.read(&pair.target);
+            formula.sum([(1.0, [target]), (-1.0, [residual])])
+        }
+        OutputPlane::Background => {
+            let Background { polynomials, coefficients } = &fit.background;
+            polynomials.plane(&mut formula, options.background_degree(), coefficients)
+        }
+        OutputPlane::FitMask => {
+            let (one, selected) = (formula.sum([(1.0, [])]), pair.operands().selected(&mut formula));
+            formula.where_present(one, selected.into_iter().chain([residual]))
+        }
+    };
+    Some(formula.to_buffer(derived))
 }
 
 /// `source` times each polynomial up to a total degree.
@@ -113,8 +182,4 @@ impl Normal {
             }
         }
     }
-}
-
-fn outer(along_y: &[f64], along_x: &[f64]) -> Vec<Vec<f64>> {
-    along_y.iter().map(|y| along_x.iter().map(|x| y * x).collect()).collect()
 }

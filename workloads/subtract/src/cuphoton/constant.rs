@@ -2,12 +2,11 @@
 
 use tallyho_sdk::{Result, timed};
 
-use super::{Background, Fit, Normal, Solution, check_pixels, expand, polynomial};
+use super::{Background, Fit, Normal, Pair, Solution, check_pixels, expand, polynomial};
 use crate::{
-    basis::{Polynomials, blend, line_sum, lines, pairs},
     engine::{self, Column, Filters, Source, Sums, Term},
+    math::basis::{Polynomials, blend, line_sum, lines, pairs},
     options::Options,
-    pair::Pair,
 };
 
 const CONDITION_LIMIT: f64 = 1e12;
@@ -15,17 +14,20 @@ const CONDITION_LIMIT: f64 = 1e12;
 pub fn fit(pair: &Pair, options: &Options) -> Result<Fit> {
     let (basis, polynomials, Solution { mut coefficients, condition }) = timed("solve", || {
         let (basis, polynomials) =
-            (basis(options), Polynomials::monomials(pair.shape(), options.background_degree));
+            (basis(options), Polynomials::monomials(pair.shape(), options.background_degree()));
         solve(pair, options, &basis, &polynomials).map(|solution| (basis, polynomials, solution))
     })?;
     let background = coefficients.split_off(basis.products.len());
     let (kernel, residual) = timed("apply", || {
         let filters = collapse(basis, &coefficients);
         let matched = (0..filters.products.len()).map(|index| Term::new(-1.0, Source::Convolved(index)));
-        let sky = polynomial(-1.0, &background, options.background_degree);
+        let sky = polynomial(-1.0, &background, options.background_degree());
         let mut sums = Sums::default();
-        let residual = sums.add(matched.chain(sky).chain([Term::new(1.0, Source::Target)]));
-        (taps(&filters), engine::open(pair, &filters, &polynomials).residual(&sums, residual))
+        let residual = sums.add(matched.chain(sky).chain([Term::new(1.0, Source::Goal)]));
+        (
+            filters.kernel(&vec![1.0; filters.products.len()]),
+            engine::open(pair.operands(), &filters, &polynomials).residual(&sums, residual),
+        )
     });
     let background = Background { polynomials, coefficients: background };
     Ok(Fit { kernel, background, residual, condition, sweeps: None })
@@ -38,8 +40,10 @@ fn basis(options: &Options) -> Filters {
         products.extend(pairs(degree).map(|(i, j)| (first + j, first + i)));
         first += degree + 1;
     }
-    let (along_y, along_x) =
-        (lines(options.kernel_height, options.gaussians()), lines(options.kernel_width, options.gaussians()));
+    let (along_y, along_x) = (
+        lines(options.kernel_shape()[0], options.gaussians().into_iter()),
+        lines(options.kernel_shape()[1], options.gaussians().into_iter()),
+    );
     Filters { along_y, along_x, products }
 }
 
@@ -54,7 +58,7 @@ fn solve(pair: &Pair, options: &Options, basis: &Filters, polynomials: &Polynomi
         .map(|&(y, x)| line_sum(&basis.along_y[y]) * line_sum(&basis.along_x[x]))
         .collect();
     let share = |index: usize| {
-        let rewritten = options.flux_conserve && index > 0 && totals[index].abs() >= 1e-12;
+        let rewritten = options.conserves_flux() && index > 0 && totals[index].abs() >= 1e-12;
         if rewritten { totals[index] / totals[0] } else { 0.0 }
     };
     let mut sums = Sums::default();
@@ -64,11 +68,11 @@ fn solve(pair: &Pair, options: &Options, basis: &Filters, polynomials: &Polynomi
         let terms = [Term::new(1.0, own), Term::new(-share(index), first)];
         columns.push(if share(index) == 0.0 { own } else { sums.add(terms) }.into());
     }
-    columns.extend(expand(Source::One, options.background_degree));
+    columns.extend(expand(Source::One, options.background_degree()));
     let unknowns = columns.len();
-    columns.push(Source::Target.into());
+    columns.push(Source::Goal.into());
 
-    let gram = engine::open(pair, basis, polynomials).gram(&sums, &columns);
+    let gram = engine::open(pair.operands(), basis, polynomials).gram(&sums, &columns);
     check_pixels(pair, gram.count, unknowns)?;
     let mut solution = Normal::new(gram).solve(unknowns, CONDITION_LIMIT)?;
     solution.coefficients[0] -=
@@ -86,11 +90,4 @@ fn collapse(basis: Filters, coefficients: &[f64]) -> Filters {
     let (along_x, products) =
         (lines.clone().map(partner).collect(), lines.map(|line| (line, line)).collect());
     Filters { along_y: basis.along_y, along_x, products }
-}
-
-/// The sum of the filters.
-fn taps(filters: &Filters) -> Vec<Vec<f64>> {
-    let Filters { along_y, along_x, products } = filters;
-    let row = |v: usize| blend(along_x[0].len(), products.iter().map(|&(y, x)| (along_y[y][v], &along_x[x])));
-    (0..along_y[0].len()).map(row).collect()
 }

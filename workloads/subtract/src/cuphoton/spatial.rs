@@ -7,12 +7,14 @@
 use nalgebra::DMatrix;
 use tallyho_sdk::{Error, Result, timed};
 
-use super::{Background, Fit, Normal, Solution, check_pixels, expand, outer, polynomial};
+use super::{Background, Fit, Normal, Pair, Solution, check_pixels, expand, polynomial};
 use crate::{
-    basis::{Polynomials, blend, chebyshev, line_sum, lines, pairs},
     engine::{self, Column, Engine, Filters, Source, Sums, Term},
+    math::{
+        Patch,
+        basis::{Polynomials, blend, chebyshev, line_sum, lines, pairs},
+    },
     options::{Als, Options},
-    pair::Pair,
     record::Sweeps,
 };
 
@@ -21,11 +23,11 @@ const CONDITION_LIMIT: f64 = 1e14;
 pub fn fit(pair: &Pair, options: &Options) -> Result<Fit> {
     let als = options.als();
     let (filters, polynomials) = timed("solve", || {
-        let polynomials = Polynomials::chebyshev(pair.shape(), als.degree.max(options.background_degree));
+        let polynomials = Polynomials::chebyshev(pair.shape(), als.degree.max(options.background_degree()));
         basis(options).map(|filters| (filters, polynomials))
     })?;
-    let mut engine = timed("solve", || engine::open(pair, &filters, &polynomials));
-    let mut model = Model::new(filters.along_y.len(), als, options.background_degree);
+    let mut engine = timed("solve", || engine::open(pair.operands(), &filters, &polynomials));
+    let mut model = Model::new(filters.along_y.len(), als, options.background_degree());
     let sweeps = timed("solve", || model.converge(&mut *engine, pair, options))?;
     let residual = timed("apply", || {
         let mut sums = Sums::default();
@@ -34,16 +36,18 @@ pub fn fit(pair: &Pair, options: &Options) -> Result<Fit> {
         engine.residual(&sums, residual)
     });
     drop(engine);
-    let kernel =
-        outer(&model.at_centre(Axis::Y, &filters.along_y), &model.at_centre(Axis::X, &filters.along_x));
+    let kernel = Patch::outer(
+        &model.at_centre(Axis::Y, &filters.along_y),
+        &model.at_centre(Axis::X, &filters.along_x),
+    );
     let background = Background { polynomials, coefficients: model.background };
     Ok(Fit { kernel, background, residual, condition: model.condition, sweeps: Some(sweeps) })
 }
 
 /// Every line along y with every line along x.
 fn basis(options: &Options) -> Result<Filters> {
-    let along_y = profile_lines(options.kernel_height, "kernel_height", options)?;
-    let along_x = profile_lines(options.kernel_width, "kernel_width", options)?;
+    let along_y = profile_lines(options.kernel_shape()[0], "kernel_height", options)?;
+    let along_x = profile_lines(options.kernel_shape()[1], "kernel_width", options)?;
     let count = along_y.len();
     Ok(Filters {
         along_y,
@@ -54,12 +58,12 @@ fn basis(options: &Options) -> Result<Filters> {
 
 /// The unit-sum line, then the corrections with unit norm.
 fn profile_lines(side: usize, option: &str, options: &Options) -> Result<Vec<Vec<f64>>> {
-    let raw = lines(side, options.gaussians());
+    let raw = lines(side, options.gaussians().into_iter());
     let mut lines = vec![blend(side, [(line_sum(&raw[0]).recip(), &raw[0])])];
     let dependent =
         || Error::bad_input(format!("the basis has lines that {side} pixels ({option}) cannot tell apart"));
     for line in &raw[1..] {
-        let excess = if options.flux_conserve { line_sum(line) } else { 0.0 };
+        let excess = if options.conserves_flux() { line_sum(line) } else { 0.0 };
         let line = blend(side, [(1.0, line), (-excess, &lines[0])]);
         let norm = line.iter().map(|value| value * value).sum::<f64>().sqrt();
         if !(norm > 1e-12 && norm.is_finite()) {
@@ -111,7 +115,8 @@ impl Model {
         check_pixels(pair, count, options.unknowns())?;
         let (target, residual) = (normal.0.nrows() - 2, normal.0.nrows() - 1);
         // The objective that rounding alone leaves in a perfect fit.
-        let additions = (options.kernel_height * options.kernel_width + self.background.len()) as f64;
+        let additions =
+            (options.kernel_shape()[0] * options.kernel_shape()[1] + self.background.len()) as f64;
         let rounding = (f64::EPSILON * additions).powi(2) * normal.0[(target, target)];
 
         let (mut iterations, mut previous) = (0, f64::NAN);
@@ -140,7 +145,7 @@ impl Model {
         let mut sums = Sums::default();
         let images = self.fix(Axis::Y, &mut sums);
         let mut columns = self.columns(&images);
-        columns.push(sums.add([Term::new(1.0, Source::Target), Term::new(-1.0, images[0])]).into());
+        columns.push(sums.add([Term::new(1.0, Source::Goal), Term::new(-1.0, images[0])]).into());
         let second = self.update(Axis::X, Normal::new(engine.gram(&sums, &columns)), 0)?;
         self.condition = first.condition.max(second.condition);
         Ok(())
@@ -153,7 +158,7 @@ impl Model {
         let images = self.fix(Axis::X, &mut sums);
         let mut columns = vec![images[0].into()];
         columns.extend(self.columns(&images));
-        columns.extend([Source::Target, self.residual(&images, &mut sums)].map(Column::from));
+        columns.extend([Source::Goal, self.residual(&images, &mut sums)].map(Column::from));
         let gram = engine.gram(&sums, &columns);
         let count = gram.count;
         (Normal::new(gram), count)
@@ -201,7 +206,7 @@ impl Model {
             weights.iter().zip(&images[1..]).map(|(&weight, &image)| Term::product(-1.0, weight, image));
         let sky = polynomial(-1.0, &self.background, self.background_degree);
         sums.add(
-            corrections.chain(sky).chain([Term::new(-self.scale, images[0]), Term::new(1.0, Source::Target)]),
+            corrections.chain(sky).chain([Term::new(-self.scale, images[0]), Term::new(1.0, Source::Goal)]),
         )
     }
 

@@ -1,35 +1,44 @@
-//! The validator: rereads what was written and holds it against the record and the options.
+//! The validator: rereads what was written and holds it against the record, and then judges the subtraction.
+
+mod verdict;
 
 use tallyho_sdk::{Findings, Outcome, Result, arrays::Statistics};
+pub use verdict::PARAMS;
 
 use crate::{
+    leftover::{self, Leftover},
     options::{Options, OutputPlane},
     outputs::KERNEL,
-    record::Record,
+    record::{Quality, Record},
+    stars::FWHM_PER_SIGMA,
+    table::{STAMPS, TABLE},
 };
-
-pub const MAX_REDUCED_CHI2: &str = "max_reduced_chi2";
-pub const MAX_RESIDUAL_RATIO: &str = "max_residual_ratio";
-
-/// Beyond these a fit earns a warning. Stars that do not cancel raise the rms and leave the robust sigma alone.
-const USUAL_REDUCED_CHI2: f64 = 2.0;
-const USUAL_RESIDUAL_RATIO: f64 = 3.0;
 
 pub fn check(outcome: &Outcome<Record>, findings: &mut Findings) {
     let Some(record) = outcome.record() else { return };
     let Some(options) = findings.or_error("bad-options", outcome.options::<Options>()) else { return };
     let given = |field: &str| !outcome.json()["item"][field].is_null();
+    let is_weighted = record.chosen.is_some() || given("variance");
     let mut judge = Judge { outcome, record, options: &options, findings };
 
     judge.counts();
-    let kernel = judge.kernel();
-    judge.findings.or_error("output-unreadable", kernel);
+    for checked in [judge.kernel(), judge.candidates()] {
+        judge.findings.or_error("output-unreadable", checked);
+    }
     for &plane in &options.planes {
         let checked = judge.plane(plane, given("fit_positions"));
         judge.findings.or_error("output-unreadable", checked);
     }
-    judge.statistics(!given("variance") && !given("fit_positions"));
-    judge.quality(given("variance"));
+    judge.statistics(!is_weighted && !given("fit_positions"));
+
+    verdict::fit(outcome, record, is_weighted, findings);
+    verdict::images(record, findings);
+    if let Some(stars) =
+        findings.or_error("output-unreadable", leftover::load(&outcome.output(leftover::FILE)))
+    {
+        let measured = Leftover::of(&stars, record.filter_fwhm / FWHM_PER_SIGMA);
+        verdict::stars(outcome, record, measured, findings);
+    }
 }
 
 struct Judge<'a> {
@@ -41,34 +50,65 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn counts(&mut self) {
-        let (Record { dof, fit_pixel_count, valid_pixel_count, shape, .. }, options) =
-            (self.record, self.options);
-        let unknowns = options.unknowns() as u64;
+        let (Quality { dof, fit_pixel_count, valid_pixel_count, .. }, shape) =
+            (&self.record.quality, self.record.shape);
+        let unknowns =
+            self.record.chosen.as_ref().map_or(self.options.unknowns(), |chosen| chosen.unknowns) as u64;
         if fit_pixel_count.checked_sub(unknowns) != Some(*dof) {
             self.findings.error(
                 "wrong-dof",
                 format!("dof is {dof} for {fit_pixel_count} pixels and {unknowns} unknowns"),
             );
         }
-        let inner = |length: usize, side: usize| length.saturating_sub(side - 1) as u64;
-        let interior = inner(shape[0], options.kernel_height) * inner(shape[1], options.kernel_width);
+        let inner = |axis: usize| shape[axis].saturating_sub(self.kernel_shape()[axis] - 1) as u64;
+        let interior = inner(0) * inner(1);
         if *valid_pixel_count > interior {
             let message =
                 format!("{valid_pixel_count} pixels are valid, but the kernel fits on only {interior}");
             self.findings.error("wrong-pixel-count", message);
         }
-        if let Some(crop) = options.crop() {
-            self.shape("the record's shape", shape, [crop.rows, crop.columns]);
+        if let Some(crop) = self.options.crop() {
+            self.shape("the record's shape", &shape, [crop.rows, crop.columns]);
         }
+    }
+
+    fn kernel_shape(&self) -> [usize; 2] {
+        let chosen = self.record.chosen.as_ref();
+        chosen.map_or(self.options.kernel_shape(), |chosen| [chosen.kernel_height, chosen.kernel_width])
+    }
+
+    fn candidates(&mut self) -> Result<()> {
+        let table = self.outcome.output(TABLE).read_to_string()?;
+        let (rows, clean) =
+            (table.lines().skip(1).count(), table.lines().filter(|row| row.ends_with(',')).count());
+        let stamps = self.outcome.output(STAMPS).part("images")?.shape().first().copied();
+        let Record { candidates, clean_candidates, .. } = *self.record;
+        if (rows, clean, stamps) != (candidates, clean_candidates, Some(candidates)) {
+            let stamps = stamps.unwrap_or(0);
+            self.findings.error(
+                "wrong-candidates",
+                format!(
+                    "the record has {candidates} candidates, {clean_candidates} of them clean, but {TABLE} has \
+                     {rows} and {clean}, and {STAMPS} {stamps}"
+                ),
+            );
+        }
+        Ok(())
     }
 
     fn kernel(&mut self) -> Result<()> {
         let kernel = self.outcome.output(KERNEL).array()?;
-        if self.shape(KERNEL, kernel.shape(), [self.options.kernel_height, self.options.kernel_width]) {
+        if self.shape(KERNEL, kernel.shape(), self.kernel_shape()) {
             let taps = kernel.read::<f64>()?;
             let (sum, scale) = (taps.iter().sum::<f64>(), taps.iter().map(|tap| tap.abs()).sum());
             if sum.is_finite() {
-                self.agree("wrong-kernel-sum", "kernel_sum", self.record.kernel_sum, (KERNEL, sum), scale);
+                self.agree(
+                    "wrong-kernel-sum",
+                    "kernel_sum",
+                    self.record.quality.kernel_sum,
+                    (KERNEL, sum),
+                    scale,
+                );
             } else {
                 self.findings.error("not-finite", format!("{KERNEL} has values that are not finite"));
             }
@@ -78,9 +118,9 @@ impl Judge<'_> {
 
     /// A fit mask shows a repeated position once.
     fn plane(&mut self, plane: OutputPlane, repeats: bool) -> Result<()> {
-        let (name, record) = (self.options.file_name(plane), self.record);
+        let (name, record) = (self.options.file_name(plane), &self.record.quality);
         let image = self.outcome.output(&name).array()?;
-        self.shape(&name, image.shape(), record.shape);
+        self.shape(&name, image.shape(), self.record.shape);
         let Statistics { finite, infinite, mean, std, .. } = image.statistics()?;
         if infinite > 0 {
             self.findings.error("not-finite", format!("{name} has {infinite} infinite pixels"));
@@ -116,7 +156,7 @@ impl Judge<'_> {
 
     /// Ties the statistics of the fitted pixels to each other, and where it can to those that were reread.
     fn statistics(&mut self, unweighted: bool) {
-        let (record, code) = (self.record, "wrong-residual");
+        let (record, code) = (&self.record.quality, "wrong-residual");
         let rms = record.residual_mean.hypot(record.residual_std);
         self.agree(code, "residual_rms", record.residual_rms, ("the mean with the std", rms), rms);
         if let Some(whole) = record.all_pixels_residual_std
@@ -128,46 +168,6 @@ impl Judge<'_> {
         if unweighted {
             let squares = rms * rms * record.fit_pixel_count as f64;
             self.agree(code, "chi2", record.chi2, ("the residual", squares), squares);
-        }
-    }
-
-    fn quality(&mut self, weighted: bool) {
-        let record = self.record;
-        if let Some(sweeps) = record.sweeps.filter(|sweeps| !sweeps.converged) {
-            let advice = "raise als_iterations or als_tolerance, or set flux_conserve=true";
-            self.findings.error(
-                "not-converged",
-                format!("the fit had not converged after {} sweeps; {advice}", sweeps.iterations),
-            );
-        }
-        // Without a variance χ² has the pixels' units and says nothing; with one, noise differs from pixel to pixel.
-        let (chi2, ratio) =
-            (record.chi2 / record.dof.max(1) as f64, record.residual_rms / record.robust_sigma);
-        self.at_most(
-            MAX_REDUCED_CHI2,
-            "χ² per degree of freedom",
-            chi2,
-            weighted.then_some(USUAL_REDUCED_CHI2),
-        );
-        self.at_most(
-            MAX_RESIDUAL_RATIO,
-            "the residual's rms over its robust sigma",
-            ratio,
-            (!weighted).then_some(USUAL_RESIDUAL_RATIO),
-        );
-    }
-
-    /// An error beyond the user's limit; without one, a warning beyond the usual.
-    fn at_most(&mut self, param: &str, what: &str, value: f64, usual: Option<f64>) {
-        match (self.outcome.param::<f64>(param), usual) {
-            (Some(limit), _) if value > limit => {
-                self.findings.error("poor-fit", format!("{what} is {value:.3}, and {param} is {limit}"));
-            }
-            (None, Some(usual)) if value > usual => {
-                let advice = format!("set your own limit with --validator-set {param}=N");
-                self.findings.warning("poor-fit", format!("{what} is {value:.3}, over {usual}; {advice}"));
-            }
-            _ => {}
         }
     }
 

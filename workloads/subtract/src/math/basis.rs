@@ -1,5 +1,7 @@
 //! The functions in which kernels and backgrounds are expanded.
 
+use tallyho_sdk::compute::{Formula, Plane};
+
 /// The powers (along x, along y) up to a total degree, with x's outermost.
 pub fn pairs(degree: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
     (0..=degree).flat_map(move |i| (0..=degree - i).map(move |j| (i, j)))
@@ -45,6 +47,13 @@ impl Polynomials {
         Self::tabulate(shape, degree, 0.0, chebyshev)
     }
 
+    /// The sum of those up to a total degree, with coefficients in the order of [`pairs`].
+    pub fn plane(&self, formula: &mut Formula, degree: usize, coefficients: &[f64]) -> Plane {
+        let along_x: Vec<_> = self.along_x.iter().map(|values| formula.along_x(values)).collect();
+        let along_y: Vec<_> = self.along_y.iter().map(|values| formula.along_y(values)).collect();
+        formula.sum(coefficients.iter().copied().zip(pairs(degree).map(|(i, j)| [along_x[i], along_y[j]])))
+    }
+
     fn tabulate(
         (rows, columns): (usize, usize),
         degree: usize,
@@ -61,4 +70,20 @@ impl Polynomials {
 
 pub fn chebyshev(degree: usize, t: f64) -> f64 {
     (0..degree).fold((1.0, t), |(this, next), _| (next, 2.0 * t * next - this)).0
+}
+
+/// exp(−t²/2σ²) at the whole offsets t up to `reach` from 0.
+pub fn gaussian(sigma: f64, reach: usize) -> Vec<f64> {
+    lines(2 * reach + 1, [(sigma, 0)].into_iter()).remove(0)
+}
+
+/// The line, scaled so that its sum is 1.
+pub fn normalised(line: Vec<f64>) -> Vec<f64> {
+    blend(line.len(), [(line_sum(&line).recip(), &line)])
+}
+
+/// The line, in the middle of `length` values.
+pub fn padded(line: &[f64], length: usize) -> Vec<f64> {
+    let zeros = vec![0.0; (length - line.len()) / 2];
+    [&zeros, line, &zeros].concat()
 }
