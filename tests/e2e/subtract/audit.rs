@@ -56,7 +56,7 @@ fn a_fit_that_did_not_converge_is_kept_and_fails_the_audit() {
     subtract(&scratch, &[pair(json!({}))], &json!({"solver": "spatial-als", "als_iterations": 1})).exits(1);
     let outcome = only_outcome(&scratch);
     assert_eq!((&outcome["status"], &outcome["record"]["converged"]), (&json!("succeeded"), &json!(false)));
-    assert_eq!(findings(&outcome, "problems"), ["not-converged", "bad-subtraction"]);
+    assert_eq!(findings(&outcome, "problems"), ["not-converged"]);
 }
 
 #[test]

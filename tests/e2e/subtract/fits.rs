@@ -9,11 +9,15 @@ use crate::support::{BINARY, Finish, Finished, Scratch, checkout, shared_data};
 
 /// Runs the pairs on both kinds of device, and holds every number and pixel against `plain.py`.
 fn assert_matches_plain_least_squares(pairs: &[Value], options: Value) {
+    assert_matches_and_exits(0, pairs, options);
+}
+
+fn assert_matches_and_exits(code: i32, pairs: &[Value], options: Value) {
     let scratch = with_images(&[]);
     let all = json!({"planes": ["residual", "matched", "background", "fit_mask"], "output_format": "npy"});
     let options = merged(all, options);
     for device in [Device::Cpu, Device::EmulatedGpu] {
-        subtract_on(device, &scratch, pairs, &options).exits(0);
+        subtract_on(device, &scratch, pairs, &options).exits(code);
         let outcomes = scratch.write("outcomes.jsonl", scratch.tallyho("records run").exits(0).stdout);
         let mut plain = python(&scratch);
         plain.arg(checkout().join("tests/e2e/subtract/plain.py")).args(["run", &options.to_string()]);
@@ -49,7 +53,8 @@ fn an_oblong_kernel_conserves_flux_on_a_crop_with_bit_masks_and_a_curved_backgro
 #[test]
 fn a_kernel_of_one_pixel_is_a_scale() {
     let options = json!({"kernel_height": 1, "kernel_width": 1, "basis_sigmas": [1], "basis_degrees": [0]});
-    assert_matches_plain_least_squares(&[holed()], options);
+    // It cannot match the seeing, which the validator finds.
+    assert_matches_and_exits(1, &[holed()], options);
 }
 
 #[test]
