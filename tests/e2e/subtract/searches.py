@@ -136,6 +136,7 @@ def defects():
     draw(pair.target, 100.3, 140.0, -4.8e4, 1.8)
     draw(pair.target, 101.3, 140.5, 4.8e4, 1.8)
     pair.target[30, 120:123] += 2000
+    draw(pair.target, 30.4, 140.2, 3e6, 1.8)
     pair.reference, pair.target = np.minimum(pair.reference, 4e4), np.minimum(pair.target, 4e4)
     outcomes = yield [bare_entry("defects", pair)]
     record, rows = outcomes["defects"]["record"], table("defects")
@@ -145,6 +146,8 @@ def defects():
     assert np.isnan(fits.getdata("run/outputs/defects/residual.fits")[51, 60])
     assert ["cosmic-ray" in flags for flags in near(rows, 121, 30, 2)["flags"]] == [True], rows
     assert ["dipole" in flags for flags in near(rows, 100.8, 140.2, 4)["flags"]] == [True, True], rows
+    [nova] = rows[rows["flags"] == "saturated"].itertuples()
+    assert np.hypot(nova.x - 30.4, nova.y - 140.2) < 0.5 and 1e6 < nova.flux < 3e6, nova
     clean = rows[rows["flags"] == ""]
     assert len(clean) == len(pair.planted) + 1, rows
     [faded] = near(clean, 150.0, 120.4).itertuples()
@@ -165,14 +168,22 @@ def planes():
     }
     entries = [{"id": name, "target": write(f"{name}.fits", *layout)} for name, layout in layouts.items()]
     alone = write("alone.fits", science)
-    entries.append({"id": "apart", "target": alone, "variance": write("apart.fits", ("", variance))})
+    unnamed = {"a": variance, "b": np.sqrt(variance), "c": 1 / variance, "d.weight": 50 / variance}
+    for name, plane in unnamed.items():
+        entries.append({"id": name, "target": alone, "variance": write(f"{name}.fits", ("", plane))})
+    if STEP == "make":
+        fits.HDUList([fits.PrimaryHDU(pair.target), fits.ImageHDU(variance)]).writeto("unclear.fits")
+    entries.append({"id": "unclear", "target": "unclear.fits"})
+    entries.append({"id": "told", "target": "unclear.fits", "variance_hdu": 1})
     entries.append({"id": "own", "target": alone, "variance": alone})
     entries.append({"id": "no-image", "target": write("no-image.fits", ("VAR", variance))})
     outcomes = yield [{"reference": reference, **fields} for fields in entries]
-    for name in (*layouts, "apart"):
+    for name in (*layouts, "a", "b", "c", "told"):
         for key in ("chi2", "kernel_sum", "residual_std"):
             np.testing.assert_allclose(outcomes[name]["record"][key], outcomes["behind"]["record"][key], 1e-7)
     finds_the_planted(outcomes["before"], pair)
+    assert 40 < outcomes["d.weight"]["record"]["target"]["variance_scale"] < 75, outcomes["d.weight"]
+    assert "no EXTNAME tells a CCD from noise" in said(outcomes["unclear"]), outcomes["unclear"]
     record = outcomes["before"]["record"]
     found = [record[role][key] for role in ("reference", "target") for key in ("hdu", "variance_hdu")]
     assert found == [2, 1, 3, 1], record

@@ -16,7 +16,7 @@ use crate::{
     options::{Options, Solver},
     outputs, preview,
     record::{self, Quality, Record},
-    search::{self, Candidate, Search},
+    search::{self, Candidate, Saturated, Search},
     stars::{FWHM_PER_SIGMA, Field},
     table,
     wcs::Coordinates,
@@ -40,6 +40,7 @@ pub fn run(item: &Item, options: &Options) -> Result<Record> {
     let (target, nonpositive_variance_count) = Frame::load(&exposures[1], &region, options)?;
     let mut frames = [reference, target];
     let mut field = timed("stars", || Field::new(&frames));
+    let saturated = timed("stars", || Saturated::find(&frames, &field));
     let headers = exposures.each_ref().map(|exposure| region.header(&exposure.image));
     let (coordinates, wcs_fault) = locate(&headers, region.shape(), &mut field);
 
@@ -54,7 +55,7 @@ pub fn run(item: &Item, options: &Options) -> Result<Record> {
     timed("search", || frame::measure_gain(&mut frames, &difference));
     let mut planes = std::mem::take(&mut difference.planes);
     let search = timed("search", || Search::new(&frames, &field, &difference));
-    let (candidates, stars) = timed("search", || find(&search, &field));
+    let (candidates, stars) = timed("search", || find(&search, &field, &saturated));
     let variance = timed("search", || search::variance(&frames, &difference));
     let (quality, chosen) = match fit {
         Fit::Plain(quality) => (quality, None),
@@ -125,7 +126,7 @@ fn locate(
 }
 
 /// The candidates, and the stars on which only the subtraction can have left anything.
-fn find(search: &Search, field: &Field) -> (Vec<Candidate>, Vec<leftover::Star>) {
+fn find(search: &Search, field: &Field, saturated: &[Saturated]) -> (Vec<Candidate>, Vec<leftover::Star>) {
     let mut candidates: Vec<Candidate> = search.peaks().iter().map(|peak| search.candidate(peak)).collect();
     let mut stars = leftover::cut(search, field);
     stars.retain(|star| !candidates.iter().any(|candidate| star.is_hidden_by(candidate, search.sigma)));
@@ -133,6 +134,9 @@ fn find(search: &Search, field: &Field) -> (Vec<Candidate>, Vec<leftover::Star>)
     for candidate in &mut candidates {
         candidate.flag_if_left_by_a_star(leftover);
     }
+    candidates.extend(saturated.iter().filter_map(|source| source.candidate(search)));
+    candidates.sort_by(|a, b| b.significance.abs().total_cmp(&a.significance.abs()));
+    candidates.truncate(search::MOST_CANDIDATES);
     (candidates, stars)
 }
 

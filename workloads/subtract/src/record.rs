@@ -132,5 +132,5 @@ pub fn hot_spots(candidates: &[Candidate], search: &Search) -> Vec<HotSpot> {
     };
     let (clean, flagged): (Vec<_>, Vec<_>) =
         candidates.iter().partition(|candidate| candidate.flags.is_empty());
-    clean.into_iter().chain(flagged).take(HOT_SPOTS).map(spot).collect()
+    clean.into_iter().chain(flagged).map(spot).filter(|spot| spot.peak.is_finite()).take(HOT_SPOTS).collect()
 }

@@ -140,9 +140,10 @@ pub fn stars(outcome: &Outcome<Record>, record: &Record, leftover: Leftover, fin
     }
 
     let percent = 100.0 * typical;
-    let left = format!(
-        "{spoilt} of {stars} stars leave a peak, and the brightest typically {percent:.1}% of their light"
-    );
+    let mut left = format!("{spoilt} of {stars} stars leave a peak");
+    if percent >= 0.1 {
+        left += &format!(", and the brightest typically {percent:.1}% of their light");
+    }
     let limit = outcome.param::<f64>(MAX_LEFTOVER).unwrap_or(USUAL_LEFTOVER);
     // Transients meet stars too. Under a fit of all pixels, even two peaks are more likely the fit's.
     let by_chance = if record.chosen.is_some() && stars > 40 { 3 } else { 2 };

@@ -16,7 +16,7 @@ use tallyho_sdk::{
 };
 
 use crate::{
-    input::{Exposure, Image, Region},
+    input::{Exposure, Image, Kind, Noise, Region},
     math::{Patch, Point, Surface},
     options::Options,
     stars::{self, Source},
@@ -86,6 +86,12 @@ impl Frame {
             defects.fill(&pixels, &background, sky);
             Ok((pixels, stated, sky, background, defects))
         })?;
+        if let Some(stated) = &stated
+            && plane.is_some_and(|plane| !matches!(plane.kind, Kind::Noise(_)))
+        {
+            let (measured, typical) = (sky.sigma * sky.sigma, noise::typical(stated));
+            Noise::explaining(measured, typical, exposure.likely_noise()).make_variance(stated);
+        }
         let (peaks, sources) = timed("stars", || {
             let peaks = stars::find_peaks(&pixels, sky);
             found.saturation = defects.saturate(&pixels, card(image, SATURATION_CARDS), &peaks, sky);

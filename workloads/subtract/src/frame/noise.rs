@@ -16,14 +16,20 @@ const USUAL_SCALE: std::ops::Range<f64> = 0.25..30.0;
 /// none is rejected for its own photons.
 const GUESSED_ELECTRONS: f64 = 10.0;
 
+/// The median of a plane's positive values.
+pub fn typical(plane: &Buffer) -> f64 {
+    let (rows, columns) = plane.shape();
+    let sample = plane.read_every((rows * columns / 10_000).isqrt() | 1);
+    robust::median(sample.into_iter().filter(|&value| value > 0.0))
+}
+
 impl Frame {
     /// Makes a variance for every pixel of what the file stated, which may be nothing, or lack the sources' photons.
     pub(super) fn complete_variance(&mut self, gain: Option<f64>) {
         let (sky, (rows, columns)) = (self.sky, self.pixels.shape());
         let (mut typical, mut has_photons) = (sky.sigma * sky.sigma, false);
         if self.found.variance_hdu.is_some() {
-            let sample = self.variance.read_every((rows * columns / 10_000).isqrt() | 1);
-            let median = robust::median(sample.into_iter().filter(|&variance| variance > 0.0));
+            let median = self::typical(&self.variance);
             if USUAL_SCALE.contains(&(typical / median)) || !sky.has_noise && median.is_finite() {
                 typical = median;
             } else if median.is_finite() {

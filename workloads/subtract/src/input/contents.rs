@@ -5,6 +5,8 @@ use tallyho_sdk::{
     arrays::{Array, Header},
 };
 
+use super::Noise;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Science,
@@ -13,19 +15,6 @@ pub enum Kind {
     /// Something known that is none of these, such as an exposure map.
     Auxiliary,
     Unknown,
-}
-
-/// How a plane states the noise. Where a file has several, the earlier kind is used.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Noise {
-    Variance,
-    InverseVariance,
-    Error,
-    Weight,
-}
-
-impl Noise {
-    pub const ALL: [Self; 4] = [Self::Variance, Self::InverseVariance, Self::Error, Self::Weight];
 }
 
 /// The first kind with a word of the name wins, so `VAR_POISSON`, a part of a variance, is not taken for all of it.
@@ -95,7 +84,7 @@ impl Image {
 }
 
 /// The kind that a name in capitals stands for, and its other words.
-fn read_name(name: &str) -> (Kind, String) {
+pub(super) fn read_name(name: &str) -> (Kind, String) {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_alphabetic() == b.is_ascii_alphabetic());
     let words: Vec<&[u8]> = runs.collect();
     let listed = |list: &str, word: &[u8]| list.split(' ').any(|known| known.as_bytes() == word);
@@ -147,6 +136,11 @@ impl Contents {
         others
             .retain(|image| 4 * image.array.count() >= largest && (!has_primary || like_a_ccd(&image.name)));
         others
+    }
+
+    /// Whether images without a name follow a primary one. They may be further CCDs as well as its noise or mask.
+    pub fn is_ambiguous(images: &[Image]) -> bool {
+        matches!(images, [first, second, ..] if first.name == "PRIMARY" && second.name.is_empty())
     }
 
     pub fn labels(images: &[Image]) -> String {

@@ -2,12 +2,14 @@
 
 mod contents;
 mod item;
+mod noise;
 mod region;
 mod split;
 
 use contents::{Contents, Partner, partner};
-pub use contents::{Image, Kind, Noise};
+pub use contents::{Image, Kind};
 pub use item::Item;
+pub use noise::Noise;
 pub use region::Region;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,9 @@ impl<'a> Exposure<'a> {
     fn open(role: Role, fields: item::Fields<'a>, like: Option<&Self>) -> Result<Self> {
         let (file, contents) = (fields.image, Contents::of(fields.image)?);
         let mut siblings = contents.science();
+        if Contents::is_ambiguous(&siblings) && (fields.variance.hdu.is_some() || fields.mask.hdu.is_some()) {
+            siblings.truncate(1);
+        }
         let refuse = |cause: String| {
             let role = role.name();
             Error::bad_input(format!("the {role} {file} {cause}; choose with {role}_hdu"))
@@ -68,6 +73,10 @@ impl<'a> Exposure<'a> {
             (None, [], _) => return Err(refuse(format!("has only {}", Contents::labels(&contents.0)))),
             (None, [only], None) => only.clone(),
             (None, [only], Some(like)) if like.siblings.len() == 1 || !like.fields.is_ccd => only.clone(),
+            (None, _, None) if Contents::is_ambiguous(&siblings) => {
+                let labels = Contents::labels(&siblings);
+                return Err(refuse(format!("has {labels}, and no EXTNAME tells a CCD from noise or a mask")));
+            }
             (None, _, None) => {
                 return Err(refuse(format!("has several CCDs: {}", Contents::labels(&siblings))));
             }
@@ -91,6 +100,15 @@ impl<'a> Exposure<'a> {
     /// Whether the item names a file for its noise.
     pub fn has_given_noise(&self) -> bool {
         self.fields.variance.file.is_some()
+    }
+
+    /// What the name of that file suggests, as in `night1.weight.fits`.
+    pub fn likely_noise(&self) -> Noise {
+        let path = self.fields.variance.file.map(File::to_string).unwrap_or_default().to_uppercase();
+        match contents::read_name(path.rsplit('/').next().unwrap_or_default()) {
+            (Kind::Noise(noise), _) => noise,
+            _ => Noise::Variance,
+        }
     }
 
     /// The plane that states its noise: the one that the item names, or else the best in its own file.

@@ -6,7 +6,7 @@ use tallyho_sdk::{
     compute::{Buffer, Formula},
 };
 
-use super::{Exposure, Image, Kind, Noise};
+use super::{Exposure, Image, Kind};
 use crate::options::{MaskPolicy, Options};
 
 /// The mask planes that `hsc-masklite` takes for bad. A mask's header has their bit numbers.
@@ -58,21 +58,13 @@ impl Region {
         image.array.load(self.crop)
     }
 
-    /// A variance, however the plane states it. A weight or error of 0 or less gives a variance of 0.
+    /// A variance, however the plane states it.
     pub fn variance(&self, plane: &Image) -> Result<Buffer> {
         self.expect("variance", &plane.array)?;
         let variance = plane.array.load(self.crop)?;
-        let mut formula = Formula::new(self.shape());
-        let stated = formula.read(&variance);
-        let positive = formula.within(stated, f64::MIN_POSITIVE, f64::MAX);
-        let converted = match plane.kind {
-            Kind::Noise(Noise::InverseVariance | Noise::Weight) => formula.reciprocal(positive),
-            Kind::Noise(Noise::Error) => formula.sum([(1.0, [positive, positive])]),
-            _ => return Ok(variance),
-        };
-        let converted = formula.fill(converted, 0.0);
-        let converted = formula.where_present(converted, [stated]);
-        formula.store(converted, &variance);
+        if let Kind::Noise(noise) = plane.kind {
+            noise.make_variance(&variance);
+        }
         Ok(variance)
     }
 

@@ -9,7 +9,7 @@ pub fn split(id: &str, item: Item) -> Vec<Planned<Item>> {
     let is_chosen = item.target_hdu.is_some() || item.reference_hdu.is_some();
     let contents = if is_chosen { None } else { Contents::of(&item.target).ok() };
     let ccds = contents.map(|contents| contents.science()).unwrap_or_default();
-    if ccds.len() < 2 {
+    if ccds.len() < 2 || Contents::is_ambiguous(&ccds) {
         return vec![Planned::new(id, item)];
     }
     let plan = |ccd: &super::Image| {

@@ -18,6 +18,7 @@ pub enum Flag {
     Extended,
     Sharp,
     Elongated,
+    Saturated,
 }
 
 impl Flag {
@@ -31,6 +32,7 @@ impl Flag {
             Self::Extended => "extended",
             Self::Sharp => "sharp",
             Self::Elongated => "elongated",
+            Self::Saturated => "saturated",
         }
     }
 }
@@ -152,6 +154,7 @@ impl Seen<'_> {
 }
 
 /// A peak's share of the light that both images have under it, and of the brightest source near it or further off.
+#[derive(Default)]
 pub struct Beside {
     under: f64,
     near: f64,

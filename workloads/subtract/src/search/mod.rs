@@ -2,8 +2,10 @@
 
 mod flags;
 mod noise;
+mod saturated;
 
 pub use flags::Flag;
+pub use saturated::Saturated;
 use tallyho_sdk::compute::{Buffer, Formula, Peak};
 
 use crate::{

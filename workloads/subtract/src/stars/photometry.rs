@@ -17,6 +17,8 @@ const SKY: f64 = 11.0;
 const MOST_STARS: usize = 80;
 /// The share of a flux that no star pins down.
 const LEAST_ERROR: f64 = 0.01;
+/// Likewise with a single star. Among a few, compact galaxies cannot be told from stars.
+const GALAXY_ERROR: f64 = 0.25;
 
 /// Of a point source of unit flux, under a Gaussian of height 1.
 pub struct Response {
@@ -53,7 +55,9 @@ impl Response {
         Self {
             within_aperture,
             wings: typical(&|star| star.wings).clamp(0.0, 0.3),
-            relative_error: LEAST_ERROR.hypot(2.0 * scatter / precision),
+            relative_error: LEAST_ERROR
+                .hypot(2.0 * scatter / precision)
+                .max(GALAXY_ERROR / stars.len() as f64),
             elongation: Point {
                 x: typical(&|star| star.elongation.x),
                 y: typical(&|star| star.elongation.y),
