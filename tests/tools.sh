@@ -75,3 +75,7 @@ install_python_tools
 install_guest_rust
 install_system_packages
 install_current_slurm
+
+# For workloads/cargo: all but the host's crates, which are the workspace's default members.
+# shellcheck disable=SC2034
+GUEST_PACKAGES=(--workspace --exclude=tallyho{,-core,-compute,-sandbox})

@@ -3,44 +3,31 @@
 //! The product is the `tallyho` command, and [`main`] is all that this library offers.
 //! `docs/architecture.md` shows how the modules fit together.
 
-mod agent;
-mod arrays;
-mod audit;
 mod author;
-mod cache;
-mod checker;
 mod cli;
-mod compute;
 mod coordinator;
-mod demo;
-mod device;
-mod driver;
 mod intake;
-mod journal;
-mod ledger;
-mod manifest;
-mod model;
-mod process;
-mod program;
-mod report;
-mod rundir;
-mod sandbox;
-mod schedule;
-mod schema;
-mod slurm;
-mod wire;
-mod worker;
+mod launch;
+mod node;
+mod protocol;
+mod run;
+mod view;
 
 use std::process::ExitCode;
 
-use process::Role;
+use node::{
+    checker, device,
+    process::{self, Role},
+    worker,
+};
 
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
+    node::site::set(launch::site());
     let result = match Role::current() {
         None => return cli::main(),
-        Some(Role::Agent) => return task_exit(agent::main()),
-        Some(Role::Rank) => return task_exit(worker::rank_main()),
+        Some(Role::Agent) => return task_exit(launch::agent_main()),
+        Some(Role::Rank) => return task_exit(launch::rank_main()),
         Some(Role::Worker) => worker::main(),
         Some(Role::Checker) => checker::main(),
         Some(Role::Probe) => device::probe_main(),

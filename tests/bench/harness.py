@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class Finished:
 @dataclass
 class Bench:
     binary: Path
+    first_release: Path
     scratch: Path  # Commands run here. It is removed after the benchmark.
     rounds: int
     missed: list[str] = field(default_factory=list)
@@ -79,6 +80,10 @@ class Bench:
         finished = self.run(self.binary, verb, "--out", "run", "--device", "cpu", *words, cores=cores)
         self.check_passed(items)
         return finished
+
+    def earlier(self) -> "Bench":
+        """The same, with the first release in the place of tallyho."""
+        return replace(self, binary=self.first_release)
 
     def check_passed(self, items: int) -> None:
         summary = json.loads((self.scratch / "run/summary.json").read_text())

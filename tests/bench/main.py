@@ -40,12 +40,13 @@ def main() -> int:
     require_only_loopback()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     binary = Path(os.environ["TALLYHO_BINARY"]).resolve()
+    first_release = Path(os.environ["TALLYHO_FIRST_RELEASE"])
     print(f"{machine()}\nEach figure is a median (least to most); each ratio is taken within a round.")
     missed = []
     for name in parsed.names or NAMES:
         started = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-            bench = Bench(binary, Path(scratch), parsed.rounds)
+            bench = Bench(binary, first_release, Path(scratch), parsed.rounds)
             importlib.import_module(name).measure(bench)
         print(f"  [{name} took {time.monotonic() - started:.0f} s]", flush=True)
         missed += bench.missed

@@ -1,10 +1,11 @@
 """How time and memory grow with the batch. It runs once, whatever the number of rounds."""
 
+import json
 import re
 import shutil
 from datetime import datetime
 
-from harness import Bench, Finished
+from harness import Bench, Finished, Samples
 
 LEFT = 10
 
@@ -26,6 +27,14 @@ def first_start(bench: Bench) -> float:
     return min(datetime.fromisoformat(start).timestamp() for start in starts)
 
 
+def reading_times(bench: Bench) -> dict[str, Samples]:
+    last_id = json.loads(bench.run("tail", "-1", "run/items.jsonl").stdout)["id"]
+    commands = {"status": ("status", "run"), "logs": ("logs", "run", last_id)}
+    return {
+        name: [bench.run(bench.binary, *words).seconds for _ in range(3)] for name, words in commands.items()
+    }
+
+
 def measure(bench: Bench) -> None:
     print("\nValidated no-op component items on 2 workers (whole commands)")
     bench.tallyho("run", "minimal", "--range", "1..2", items=2)  # Fills the compile cache.
@@ -40,6 +49,13 @@ def measure(bench: Bench) -> None:
 
     bench.target("report.html", [(bench.scratch / "run/report.html").stat().st_size / 1e6], "MB", at_most=10)
     status, report = (bench.run(bench.binary, verb, "run").seconds for verb in ("status", "report"))
-    bench.target("status", [status], "s")
     # Both first read the journal in the same way, which a run that has just ended need not do.
     bench.target("the report's share of the run", [100 * (report - status) / run.seconds], "%")
+
+    ours = reading_times(bench)
+    run_and_resume(bench.earlier(), 1_000_000)
+    for (command, seconds), earlier in zip(
+        ours.items(), reading_times(bench.earlier()).values(), strict=True
+    ):
+        bench.target(command, seconds, "s")
+        bench.speedup(f"{command} against the first release", seconds, earlier, required=4)

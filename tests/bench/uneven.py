@@ -22,5 +22,5 @@ def measure(bench: Bench) -> None:
     static = max(sum(durations[worker::WORKERS]) for worker in range(WORKERS))
     print(f"  computed, not run: the ideal is {ideal:.1f} s, a static split {static / ideal - 1:.1%} over it")
     bench.target(
-        "uneven items over the ideal", [100 * (s / ideal - 1) for s in seconds["tallyho"]], "%", at_most=10
+        "uneven items over the ideal", [100 * (s / ideal - 1) for s in seconds["tallyho"]], "%", at_most=5
     )

@@ -1,71 +1,131 @@
-//! The code follows the map that `docs/architecture.md` gives of it.
+//! The host keeps to its layout: rooms import only from below, and no files import each other in a circle.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+};
+
+use syn::{Item, UseTree, visit::Visit};
 
 use crate::support::checkout;
 
-/// The row of each module in the table, from the top.
-fn rows() -> BTreeMap<String, usize> {
-    let page = fs::read_to_string(checkout().join("docs/architecture.md")).unwrap();
-    let table = page.lines().skip_while(|line| !line.starts_with("| modules |")).skip(2);
-    let cells = table.map_while(|line| line.split('|').nth(1)).enumerate();
-    cells
-        .flat_map(|(row, cell)| cell.split_whitespace().map(move |name| (name.replace('`', ""), row)))
-        .collect()
+/// The binary's rooms, from the top. Cargo keeps the order of the crates below them.
+const ROWS: [&[&str]; 7] = [
+    &["cli"],
+    &["author"],
+    &["run"],
+    &["coordinator", "intake", "view"],
+    &["launch"],
+    &["node"],
+    &["protocol"],
+];
+
+/// From the root of a crate.
+type Path = Vec<String>;
+
+/// What a file imports, by the names that it gives them, and the paths in the rest of its code. Tests are left out.
+#[derive(Default)]
+struct File {
+    imports: BTreeMap<String, Path>,
+    paths: BTreeSet<Path>,
 }
 
-/// The code under `path`, less comments and tests.
-fn source(path: &Path) -> String {
-    if path.is_dir() {
-        return fs::read_dir(path).unwrap().map(|entry| source(&entry.unwrap().path())).collect();
-    }
-    let is_test = path.ends_with("tests.rs") || path.ends_with("simulation.rs");
-    if is_test || path.extension().is_none_or(|extension| extension != "rs") {
-        return String::new();
-    }
-    let text = fs::read_to_string(path).unwrap();
-    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-    code.lines().filter(|line| !line.trim_start().starts_with("//")).collect()
-}
-
-/// The first segments of the paths that follow `crate::`, alone or in braces.
-fn imported(code: &str) -> Vec<&str> {
-    fn word(text: &str) -> &str {
-        text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
-    }
-    let mut names = Vec::new();
-    for path in code.split("crate::").skip(1) {
-        names.push(word(path));
-        let mut depth = 0;
-        for (at, c) in path.char_indices() {
-            depth += i32::from(c == '{') - i32::from(c == '}');
-            match (depth, c) {
-                (0, _) => break,
-                (1, '{' | ',') => names.push(word(&path[at + 1..])),
-                _ => {}
+impl File {
+    fn import(&mut self, tree: &UseTree, mut path: Path) {
+        match tree {
+            UseTree::Path(step) => self.import(&step.tree, [path, vec![step.ident.to_string()]].concat()),
+            UseTree::Group(group) => group.items.iter().for_each(|tree| self.import(tree, path.clone())),
+            UseTree::Name(syn::UseName { ident }) | UseTree::Rename(syn::UseRename { ident, .. }) => {
+                path.extend((ident != "self").then(|| ident.to_string()));
+                self.imports.insert(path.last().unwrap().clone(), path);
             }
+            UseTree::Glob(_) => {}
         }
     }
-    names
+}
+
+impl Visit<'_> for File {
+    fn visit_item(&mut self, item: &Item) {
+        match item {
+            Item::Use(import) => self.import(&import.tree, Vec::new()),
+            Item::Mod(module) if module.ident == "tests" => {}
+            _ => syn::visit::visit_item(self, item),
+        }
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        self.paths.insert(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        syn::visit::visit_path(self, path);
+    }
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+}
+
+struct Crate(BTreeMap<Path, File>);
+
+impl Crate {
+    fn read(folder: &str) -> Self {
+        let (root, mut files) = (checkout().join(folder), BTreeMap::new());
+        for path in glob::glob(root.join("**/*.rs").to_str().unwrap()).unwrap().flatten() {
+            let name = path.strip_prefix(&root).unwrap().with_extension("");
+            let steps = name.iter().map(|step| step.to_str().unwrap().to_owned());
+            let module = Path::from_iter(steps.filter(|step| step != "mod" && step != "lib"));
+            if !module.iter().any(|step| ["tests", "simulation", "main"].contains(&step.as_str())) {
+                let file: &mut File = files.entry(module).or_default();
+                file.visit_file(&syn::parse_file(&fs::read_to_string(&path).unwrap()).unwrap());
+            }
+        }
+        Self(files)
+    }
+
+    /// The file that defines what `path` means in `module`. That of another crate counts as the module's own.
+    fn resolve(&self, module: &[String], path: &[String]) -> Path {
+        let Some((first, rest)) = path.split_first() else { return module.to_vec() };
+        let child = [module, &path[..1]].concat();
+        match (first.as_str(), self.0[module].imports.get(first)) {
+            ("crate", _) => self.resolve(&[], rest),
+            ("self", _) => self.resolve(module, rest),
+            ("super", _) => self.resolve(&module[..module.len() - 1], rest),
+            _ if self.0.contains_key(&child) => self.resolve(&child, rest),
+            (_, Some(import)) if import[0] != *first => self.resolve(module, &[import, rest].concat()),
+            _ => module.to_vec(),
+        }
+    }
+
+    /// The other files that each file's code uses.
+    fn arrows(&self) -> BTreeMap<&Path, BTreeSet<Path>> {
+        let used = |module: &Path, file: &File| {
+            file.paths.iter().map(|path| self.resolve(module, path)).filter(|used| used != module).collect()
+        };
+        self.0.iter().map(|(module, file)| (module, used(module, file))).collect()
+    }
 }
 
 #[test]
-fn modules_import_only_from_the_rows_below_their_own() {
-    let (rows, mut faults) = (rows(), Vec::new());
-    for entry in fs::read_dir(checkout().join("host/src")).unwrap() {
-        let path = entry.unwrap().path();
-        let module = path.file_stem().unwrap().to_str().unwrap();
-        if ["lib", "main"].contains(&module) {
-            continue;
+fn rooms_import_only_from_the_rows_below_their_own() {
+    let row = |room: &str| ROWS.iter().position(|row| row.contains(&room)).expect(room);
+    let mut downward = 0;
+    for (file, used) in Crate::read("host/src").arrows().into_iter().filter(|(file, _)| !file.is_empty()) {
+        for used in used.iter().filter(|used| !used.is_empty() && used[0] != file[0]) {
+            assert!(row(&used[0]) > row(&file[0]), "{file:?} uses {used:?}");
+            downward += 1;
         }
-        let row = rows.get(module).unwrap_or_else(|| panic!("{module} is not in the table"));
-        let code = source(&path);
-        let upward = imported(&code)
-            .into_iter()
-            .filter(|name| *name != module && rows.get(*name).is_some_and(|r| r <= row));
-        faults.extend(upward.map(|name| format!("{module} imports {name}")));
     }
-    faults.sort();
-    faults.dedup();
-    assert!(faults.is_empty(), "{faults:#?}");
+    assert!(downward > 100, "only {downward} imports were seen");
+}
+
+#[test]
+fn no_files_use_each_other_in_a_circle() {
+    for folder in ["host/src", "host/core/src", "host/compute/src", "host/sandbox/src"] {
+        let files = Crate::read(folder);
+        let mut arrows = files.arrows();
+        // A file that uses none of those that are left, or is used by none, is on no circle.
+        while let Some(&end) = arrows.keys().find(|&&file| {
+            !arrows[file].iter().any(|used| arrows.contains_key(used))
+                || !arrows.values().any(|used| used.contains(file))
+        }) {
+            arrows.remove(end);
+        }
+        assert!(arrows.is_empty(), "in {folder}: {:?}", arrows.keys());
+    }
 }

@@ -10,16 +10,14 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
+use tallyho_core::model::{Checks, Problem, Refusal};
 
 use super::{
     Language, Project,
     supply::{PYTHON_MODULES, PYTHON_WIT, supply},
     toolchain::{Python, Rust, TARGET},
 };
-use crate::{
-    checker::{Description, Inspector},
-    model::{Checks, Problem, Refusal},
-};
+use crate::{node::checker::Inspector, protocol::checker::Description};
 
 pub struct Built {
     pub bytes: Vec<u8>,
@@ -77,11 +75,7 @@ fn newest_source(folder: &Path) -> io::Result<SystemTime> {
 fn load(project: &Project, bytes: Vec<u8>) -> anyhow::Result<Built> {
     let mut inspector = Inspector::new()?;
     let vetted = inspector.vet_validator(&project.name, &bytes, &Checks::default());
-    let vetted = vetted.map_err(|Problem { message, .. }| match message.contains("exports nothing") {
-        true => Refusal::new(message)
-            .hint("end src/lib.rs in tallyho_sdk::export_validator!(…) or export_workload!(…)"),
-        false => Refusal::new(message),
-    })?;
+    let vetted = vetted.map_err(|Problem { message, .. }| Refusal::new(message))?;
     let workload = vetted.is_workload.then(|| inspector.open_workload(&project.name, &bytes)).transpose()?;
     Ok(Built { bytes, workload })
 }

@@ -3,11 +3,8 @@
 use std::{fs, path::Path};
 
 use serde_json::Value;
-
-use crate::{
-    arrays::{Array, ArrayFile, Element, ReadError},
-    model::text,
-};
+use tallyho_compute::arrays::{Array, ArrayFile, Element, ReadError};
+use tallyho_core::model::text;
 
 /// Where `found` departs from `expected`. It may have further keys. `path` names the two.
 pub fn differences(path: &str, expected: &Value, found: &Value, tolerance: f64) -> Vec<String> {

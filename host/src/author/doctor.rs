@@ -1,28 +1,25 @@
 //! Looks at what this machine offers, and pairs each lack with its remedy.
 
-use std::{env, path::PathBuf, process::Stdio, time::Duration};
-
 use bytesize::ByteSize;
-use tokio::process::Command;
+use tallyho_compute::{cache::Cache, driver::Unavailable};
+use tallyho_core::model::{Refusal, text};
 
 use super::{
-    Check, Status, block_on,
+    Check, Status,
     toolchain::{Python, Rust, TARGET},
 };
 use crate::{
-    cache::Cache,
-    device::{self, Inventory},
-    driver::Unavailable,
-    model::{Device, DeviceKind, Refusal, text},
+    launch::slurm::{self, Lack},
+    node::device,
+    protocol::devices::{Inventory, NodeGpu},
+    run::runtime,
 };
 
-const SLURM_PATIENCE: Duration = Duration::from_secs(10);
-
 pub fn doctor() -> anyhow::Result<Vec<Check>> {
-    let mut checks = block_on(async {
+    let mut checks = runtime()?.block_on(async {
         let node = device::diagnose().await?;
         anyhow::Ok(vec![driver(&node), compiler(&node), devices(&node).await, slurm().await])
-    })??;
+    })?;
     let rust = Rust::find()
         .and_then(|rust| Ok(format!("{} with {TARGET}, {}", rust.version()?, rust.cargo.display())));
     checks.push(toolchain("Rust guests", rust));
@@ -62,10 +59,9 @@ fn compiler(node: &Inventory) -> Check {
 /// Each GPU runs a small kernel.
 async fn devices(node: &Inventory) -> Check {
     let mut check = found("devices", format!("{} of {}", text::count(node.cores, "core"), node.cpu_name));
-    for device::NodeGpu { gpu, .. } in &node.gpus {
-        let (host, uuid, name) = (node.host.clone(), Some(gpu.uuid.clone()), gpu.name.clone());
-        let described = format!("{name}, {}, {}", ByteSize(gpu.memory), gpu.uuid);
-        match device::probe(&Device { host, kind: DeviceKind::Cuda, uuid, name }).await {
+    for NodeGpu { gpu, .. } in &node.gpus {
+        let described = format!("{}, {}, {}", gpu.name, ByteSize(gpu.memory), gpu.uuid);
+        match device::probe(&device::as_device(&node.host, gpu)).await {
             Ok(()) => check.details.push(described),
             Err(cause) => {
                 check.status = Status::Failed;
@@ -85,47 +81,12 @@ async fn devices(node: &Inventory) -> Check {
 }
 
 async fn slurm() -> Check {
-    if let Some(tool) = ["sbatch", "srun", "scontrol"].into_iter().find(|tool| which::which(tool).is_err()) {
-        let remedy = "only a cluster needs it; there, work on a login node or run `module load slurm`";
-        return lacking("Slurm", Status::Absent, &format!("{tool} is not on PATH"), remedy);
-    }
-    if !slurm_is_configured() {
-        let remedy = "on a cluster, try `scontrol ping`; if that fails, set SLURM_CONF";
-        return lacking(
-            "Slurm",
-            Status::Absent,
-            "it is installed, but no slurm.conf is in a usual place",
-            remedy,
-        );
-    }
-    match tokio::try_join!(ask("sbatch", "--version"), ask("scontrol", "ping")) {
-        Ok((version, ping)) if ping.contains("UP") => {
-            found("Slurm", format!("{version}, and its controller answers"))
-        }
-        Ok((_, cause)) | Err(cause) => {
-            lacking("Slurm", Status::Failed, &cause, "check SLURM_CONF, or ask the cluster's administrators")
+    match slurm::diagnose().await {
+        Ok(description) => found("Slurm", description),
+        Err(Lack { is_fault, cause, remedy }) => {
+            lacking("Slurm", if is_fault { Status::Failed } else { Status::Absent }, &cause, remedy)
         }
     }
-}
-
-/// Without a configuration, each of Slurm's commands searches the network's DNS for one.
-fn slurm_is_configured() -> bool {
-    let sbatch = which::which("sbatch").map(|path| path.canonicalize().unwrap_or(path));
-    let beside = sbatch.ok().map(|sbatch| sbatch.with_file_name("../etc"));
-    let mut folders =
-        ["/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf"].map(PathBuf::from).into_iter().chain(beside);
-    ["SLURM_CONF", "SLURM_CONF_SERVER"].iter().any(|name| env::var_os(name).is_some())
-        || folders.any(|folder| folder.join("slurm.conf").exists())
-}
-
-/// What a Slurm command prints, or the first line of its complaint.
-async fn ask(program: &str, argument: &str) -> Result<String, String> {
-    let output = Command::new(program).arg(argument).stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(SLURM_PATIENCE, output).await;
-    let output = output.map_err(|_| format!("`{program} {argument}` got no answer in {SLURM_PATIENCE:?}"))?;
-    let output = output.map_err(|error| format!("{program} cannot be run: {error}"))?;
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
-    if output.status.success() { Ok(said) } else { Err(said.lines().next().unwrap_or(program).to_owned()) }
 }
 
 fn toolchain(subject: &str, version: Result<String, Refusal>) -> Check {

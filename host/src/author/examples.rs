@@ -2,12 +2,13 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tallyho_core::model::{Object, Refusal};
 
 use super::Project;
-use crate::{
-    intake::Shape,
+use crate::intake::{
+    Shape,
     manifest::{Entry, Fault, Node, Sink, Source},
-    model::{Object, Refusal},
+    typing,
 };
 
 pub const FILE: &str = "examples.yaml";
@@ -80,6 +81,6 @@ fn to_json(node: Node) -> Value {
         }
         Node::List(list) => list.into_iter().map(to_json).collect(),
         Node::Plain(text) if text.parse::<serde_json::Number>().is_ok() => to_json(Node::Number(text)),
-        scalar => Shape::any().apply(scalar),
+        scalar => typing::value(scalar, &Shape::any()),
     }
 }

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde_json::Value;
+use tallyho_core::model::{Checks, Digest, Refusal};
 
 use crate::{
-    checker::{Inspector, Interfaces},
     intake::{Shape, read_component},
-    model::{Checks, Digest, Refusal},
+    node::checker::Inspector,
+    protocol::checker::Interfaces,
 };
 
 /// What each of the host's interfaces lets a guest do. The others give it nothing outside its own memory.

@@ -3,13 +3,13 @@
 use std::{fs, io, path::Path};
 
 use anyhow::{Context, ensure};
+use tallyho_core::model::Refusal;
 
 use super::{
     Kind, Language, Project, examples,
     project::{check_name, folder_name},
     supply::{bundled, supply, write},
 };
-use crate::model::Refusal;
 
 /// Cargo cannot tell a project of one of these names from a crate that it depends on.
 const TAKEN: [&str; 7] = ["tallyho-sdk", "tallyho_sdk", "serde", "schemars", "std", "core", "alloc"];

@@ -6,7 +6,7 @@ use anyhow::Context;
 use include_dir::DirEntry;
 
 use super::{Language, Project};
-use crate::sandbox::bundled::SDK;
+use crate::intake::bundled::SDK;
 
 /// Where each part goes in a project.
 const RUST_SDK: &str = ".tallyho/sdk";

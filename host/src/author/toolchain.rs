@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::model::Refusal;
+use tallyho_core::model::Refusal;
 
 pub const TARGET: &str = "wasm32-unknown-unknown";
 const CARGO_VARIABLE: &str = "TALLYHO_GUEST_CARGO";

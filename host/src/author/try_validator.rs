@@ -10,22 +10,26 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
-use tracing::subscriber::NoSubscriber;
-
-use super::{
-    Check, Project, Status, block_on,
-    examples::Example,
-    mutate::{Mutation, mutations},
-    supply::write,
-};
-use crate::{
-    checker::{Judged, Pool, PoolSetup},
+use tallyho_core::{
     model::{
         Artifact, AttemptId, Case, Checks, Code, Component, Digest, Input, ItemIndex, Object, Outcome,
         Problem, Refusal, Term, text,
     },
     rundir::component_path,
+};
+use tokio::sync::mpsc;
+use tracing::subscriber::NoSubscriber;
+
+use super::{
+    Check, Project, Status,
+    examples::Example,
+    mutate::{Mutation, mutations},
+    supply::write,
+};
+use crate::{
+    node::checker::{Judged, Pool},
+    protocol::checker::PoolSetup,
+    run::runtime,
 };
 
 /// How many of the changes that have the same effect are named.
@@ -53,10 +57,10 @@ pub fn run(project: &Project, bytes: &[u8], examples: &[Example<Judgement>]) -> 
     write(&component_path(run_dir.path(), validator.sha256), bytes)?;
     let (mut checks, mut tried, mut breakages) = (Vec::new(), 0, Breakages::default());
     for Example { name, place, body } in examples {
-        let stage = Stage { project, run_dir: run_dir.path(), example: body };
+        let files = ExampleFiles { project, run_dir: run_dir.path(), example: body };
         let refuse = |error| Refusal::new(format!("{place}: {error:#}"));
-        let (outcome, inputs) = stage.outcome().map_err(refuse)?;
-        let variants = stage.variants(&outcome)?;
+        let (outcome, inputs) = files.outcome().map_err(refuse)?;
+        let variants = files.variants(&outcome)?;
         let setup = PoolSetup {
             run_dir: std::path::absolute(run_dir.path())?,
             checks: Checks {
@@ -67,13 +71,14 @@ pub fn run(project: &Project, bytes: &[u8], examples: &[Example<Judgement>]) -> 
             options: body.options.clone(),
             patience: Duration::ZERO,
         };
-        let verdict = block_on(judge(setup.clone(), &inputs, [&outcome]))??.concat();
+        let verdict = runtime()?.block_on(judge(setup.clone(), &inputs, [&outcome]))?.concat();
         checks.push(Check::unless(name, body.surprises(&verdict)));
         // If the example itself breaks the validator, its variations have nothing to add.
         if !verdict.iter().any(is_breakage) {
             // What the validator logs would be repeated for each of them.
             let _silence = tracing::subscriber::set_default(NoSubscriber::new());
-            let verdicts = block_on(judge(setup, &inputs, variants.iter().map(|(_, outcome)| outcome)))??;
+            let verdicts =
+                runtime()?.block_on(judge(setup, &inputs, variants.iter().map(|(_, outcome)| outcome)))?;
             tried += variants.len();
             variants.iter().zip(verdicts).for_each(|((change, _), verdict)| breakages.add(change, verdict));
         }
@@ -104,18 +109,20 @@ impl Judgement {
 type Variant = (String, Outcome);
 
 /// Lays out an example's files as a run would have them.
-struct Stage<'a> {
+struct ExampleFiles<'a> {
     project: &'a Project,
     run_dir: &'a Path,
     example: &'a Judgement,
 }
 
-impl Stage<'_> {
+impl ExampleFiles<'_> {
     fn outcome(&self) -> anyhow::Result<(Outcome, Vec<Input>)> {
         let (mut outcome, mut inputs) = (ordinary(&self.example.outcome)?, Vec::new());
         for (field, file) in &self.example.inputs {
             let path = fs::canonicalize(self.project.folder.join(file)).with_context(|| unreadable(file))?;
-            outcome.item.insert(field.clone(), path.to_string_lossy().into());
+            let mut fields = outcome.item.to_object();
+            fields.insert(field.clone(), path.to_string_lossy().into());
+            outcome.item = (&fields).into();
             inputs.push(Input { field: field.clone(), path });
         }
         outcome.artifacts = self.publish(&outcome, |file| fs::read(self.project.folder.join(file)))?;
@@ -185,6 +192,7 @@ fn ordinary(given: &Object) -> anyhow::Result<Outcome> {
         };
     }
     ensure!(outcome["record"].is_object(), "the record is not an object");
+    ensure!(outcome["item"].is_object(), "the item is not an object");
     serde_json::from_str(&outcome.to_string()).map_err(|error| {
         let cause = error.to_string();
         anyhow::anyhow!("the outcome is not valid: {}", cause.split(" at line ").next().unwrap_or_default())
@@ -207,7 +215,7 @@ async fn judge(
             outcome: outcome.clone(),
             inputs: inputs.to_vec(),
             stamps: Vec::new(),
-            recheck: false,
+            recheck: None,
             non_finite: Vec::new(),
             earlier: None,
         });

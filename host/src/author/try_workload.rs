@@ -1,25 +1,28 @@
 //! Runs an author's example items as real runs: on the CPU, and again on a GPU where there is one.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tallyho_compute::driver::Version;
+use tallyho_core::{
+    ledger::summary::Listed,
+    model::{Artifact, DeviceChoice, Object, Outcome, Refusal, StopReason, text},
+};
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::{
-    Check, Project, Status, block_on,
+    Check, Project, Status,
     compare::{differences, file_difference},
     examples::Example,
 };
 use crate::{
-    checker::Description,
-    device::{self, KernelFault},
-    driver::Version,
-    model::{Artifact, DeviceChoice, ItemError, Object, text},
+    coordinator::Conclusion,
+    intake::{OnBadInput, Options, Request, manifest::Source},
+    node::device::{self, KernelFault},
+    protocol::checker::Description,
+    run::{self, CheckChanges, Done, JobRequest, LaunchChoice, Scope, Start, Work, Workers, runtime},
 };
 
 /// What kernels are compiled for where there is no GPU: an A100.
@@ -45,18 +48,10 @@ fn default_tolerance() -> f64 {
     1e-9
 }
 
-/// The part of a line of `tallyho records` that is compared.
-#[derive(Deserialize)]
-struct Finished {
-    record: Value,
-    error: Option<ItemError>,
-    artifacts: Vec<Artifact>,
-}
-
 /// What came of running one example.
 struct Run {
     folder: PathBuf,
-    items: Vec<Finished>,
+    items: Vec<Outcome>,
     /// Why it did not pass: a refusal, the errors of items, and the audit's problems.
     faults: Vec<String>,
 }
@@ -69,7 +64,7 @@ pub fn run(
     let mut checks = Vec::new();
     let mut has_gpu = false;
     if !workload.kernels.is_empty() {
-        let node = block_on(device::discover(DeviceChoice::Auto))??;
+        let node = runtime()?.block_on(device::discover(DeviceChoice::Auto))?;
         let kernels =
             compile_kernels(workload, node.gpus.first().map_or(USUAL_GPU, |found| found.gpu.capability))?;
         has_gpu = !node.gpus.is_empty() && kernels.status == Status::Ok;
@@ -80,10 +75,10 @@ pub fn run(
     }
     for Example { name, body: trial, .. } in examples {
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let cpu = trial.run(project, scratch.path(), "cpu")?;
+        let cpu = trial.run(project, scratch.path(), DeviceChoice::Cpu)?;
         checks.push(Check::unless(name, trial.surprises(&cpu)));
         if has_gpu {
-            let gpu = trial.run(project, scratch.path(), "cuda")?;
+            let gpu = trial.run(project, scratch.path(), DeviceChoice::Cuda)?;
             let faults =
                 if trial.fails.is_some() { trial.surprises(&gpu) } else { trial.disagreements(&cpu, &gpu) };
             checks.push(Check::unless(format!("{name}: the GPU agrees with the CPU"), faults));
@@ -95,7 +90,7 @@ pub fn run(
 fn compile_kernels(workload: &Description, capability: Version) -> anyhow::Result<Check> {
     let subject = format!("kernels compile for compute capability {capability}");
     let sources = workload.kernels.iter().map(|file| (file.name.clone(), file.text.clone())).collect();
-    Ok(match block_on(device::check_kernels(sources, capability))? {
+    Ok(match runtime()?.block_on(device::check_kernels(sources, capability)) {
         Ok(kernels) => {
             let lines = kernels.iter().map(|kernel| {
                 let (name, registers) = (&kernel.name, text::count(kernel.registers, "register"));
@@ -112,44 +107,38 @@ fn compile_kernels(workload: &Description, capability: Version) -> anyhow::Resul
 }
 
 impl Trial {
-    fn run(&self, project: &Project, scratch: &Path, device: &str) -> anyhow::Result<Run> {
-        let scratch = std::path::absolute(scratch)?;
-        let (manifest, options, folder) =
-            (scratch.join("item"), scratch.join("options.json"), scratch.join(device));
-        fs::write(&manifest, json!([self.item]).to_string())?;
-        fs::write(&options, json!(self.options).to_string())?;
-        let tallyho = || Command::new("/proc/self/exe");
-        // On standard input, so that paths start at the project.
-        // Outside any allocation, as other nodes cannot see the temporary folder.
-        let ran = (tallyho().current_dir(&project.folder).stdin(fs::File::open(manifest)?))
-            .args(["run", &format!("./{}.wasm", project.name), "-", "--json", "--workers", "1"])
-            .env_remove("SLURM_JOB_ID")
-            .args(["--device", device])
-            .args((device == "cuda").then_some("--trust-kernels"))
-            .args([Path::new("--options"), &options, Path::new("--out"), &folder])
-            .output()?;
-        if !matches!(ran.status.code(), Some(0 | 1)) {
-            let said = String::from_utf8_lossy(&ran.stderr).replace("standard input line 1", "item");
-            let said = said.replace(&*options.to_string_lossy(), "options");
-            return Ok(Run { folder, items: Vec::new(), faults: vec![said.trim().to_owned()] });
-        }
-        let records = tallyho().arg("records").arg(&folder).stdin(Stdio::null()).output()?;
-        let items = serde_json::Deserializer::from_slice(&records.stdout).into_iter();
-        let items: Vec<Finished> =
-            items.collect::<Result<_, _>>().context("cannot read the example's records")?;
-        let summary: Value =
-            serde_json::from_slice(&ran.stdout).context("cannot read the example's summary")?;
+    fn run(&self, project: &Project, scratch: &Path, device: DeviceChoice) -> anyhow::Result<Run> {
+        let is_on_gpu = device == DeviceChoice::Cuda;
+        let folder = scratch.join(if is_on_gpu { "cuda" } else { "cpu" });
+        let source = Source::Example { json: json!(self.item).to_string(), folder: project.folder.clone() };
+        let options = Options { json: Some(json!(self.options).to_string()), ..Options::default() };
+        let placement = Workers { device: Some(device), workers: Some(1), workers_per_gpu: None };
+        let start = Start {
+            job: JobRequest::Workload {
+                name: Path::new(".").join(project.component()).display().to_string(),
+                options,
+            },
+            items: Request { source, on_bad_input: OnBadInput::Refuse, every_fault: false },
+            out: folder.clone(),
+            work: Work { placement, trust_kernels: is_on_gpu, ..Work::default() },
+            // Other nodes cannot see the temporary folder.
+            launcher: LaunchChoice { scope: Scope::Local, ..LaunchChoice::default() },
+            checks: CheckChanges::default(),
+        };
+        let Conclusion { run, summary, .. } = match with_default(NoSubscriber::new(), || start.run()) {
+            Ok(Done::Closed(closing)) => closing.conclusion,
+            Ok(Done::Previewed(_)) => bail!("the example was not run"),
+            Err(error) => return Ok(Run { folder, items: Vec::new(), faults: vec![run::describe(&error)] }),
+        };
+        ensure!(summary.stop_reason != Some(StopReason::Signal), Refusal::new("the test was interrupted"));
+        let items = run.finished(run.items.indices()).map(|finished| Ok(finished?.outcome));
+        let items: Vec<Outcome> = items.collect::<anyhow::Result<_>>()?;
         let errors = items.iter().filter_map(|item| item.error.as_ref());
         let errors = errors.map(|error| format!("the item failed ({}): {error}", error.kind));
-        let problems = summary["problems"].as_array().into_iter().flatten().map(|problem| {
-            let part = |key: &str| problem[key].as_str();
-            format!(
-                "{}: {}",
-                part("finding").or(part("code")).unwrap_or("problem"),
-                part("message").unwrap_or("")
-            )
+        let problems = summary.problems.into_iter().map(|Listed { problem, .. }| {
+            format!("{}: {}", problem.finding.unwrap_or(problem.code.to_string()), problem.message)
         });
-        Ok(Run { folder, faults: errors.chain(problems).collect(), items })
+        Ok(Run { folder, faults: errors.chain(problems).chain(summary.stop_detail).collect(), items })
     }
 
     fn surprises(&self, run: &Run) -> Vec<String> {
@@ -163,8 +152,8 @@ impl Trial {
             }
             (None, Some(expected)) if run.faults.is_empty() => {
                 let found = match &run.items[..] {
-                    [only] if !expected.is_array() => only.record.clone(),
-                    items => items.iter().map(|item| item.record.clone()).collect(),
+                    [only] if !expected.is_array() => record(only),
+                    items => items.iter().map(record).collect(),
                 };
                 differences("record", expected, &found, self.tolerance)
             }
@@ -178,7 +167,7 @@ impl Trial {
             if expected.error.is_some() || found.error.is_some() {
                 continue;
             }
-            faults.extend(differences("record", &expected.record, &found.record, self.tolerance));
+            faults.extend(differences("record", &record(expected), &record(found), self.tolerance));
             if found.artifacts.len() != expected.artifacts.len() {
                 let outputs = text::count(found.artifacts.len(), "output");
                 faults.push(format!("there are {outputs}, not {}", expected.artifacts.len()));
@@ -192,4 +181,8 @@ impl Trial {
         }
         faults
     }
+}
+
+fn record(outcome: &Outcome) -> Value {
+    outcome.record.to_object().into()
 }

@@ -1,14 +1,9 @@
-//! `audit`: a term that judges every outcome again, and runs nothing.
+//! The arguments of `audit`.
 
 use std::path::PathBuf;
 
-use super::{Exit, checks::CheckArgs, closing, conduct::Stage, flags::FinalizeArgs};
-use crate::{
-    audit::{self, Shadow},
-    coordinator::{Finalize, Plan},
-    ledger::Run,
-    model::{Refusal, event::TermKind},
-};
+use super::{checks::CheckArgs, closing, flags::FinalizeArgs};
+use crate::run::{Audit, Exit};
 
 #[derive(Debug, clap::Args)]
 pub struct AuditArgs {
@@ -28,44 +23,13 @@ pub struct AuditArgs {
 
 impl AuditArgs {
     pub fn run(self) -> anyhow::Result<Exit> {
-        let mut run = Run::open(&self.dir)?;
-        let mut plan = self.plan(&run)?;
-        let unwritable = match Shadow::is_read_only(&run.dir) {
-            true => Some("it is read-only".to_owned()),
-            false => run.living_owner().map(|owner| format!("{owner} is working on it")),
+        let Self { dir, checks, drop_validator, finalize, json } = self;
+        let audit = Audit {
+            dir,
+            checks: checks.changes(),
+            drop_validator,
+            finalize_partial: finalize.finalize_partial,
         };
-        let shadow = unwritable.as_ref().map(|_| Shadow::of(&run.dir)).transpose()?;
-        if let Some((why, shadow)) = unwritable.zip(shadow.as_ref()) {
-            if plan.finalize == Finalize::Partial {
-                return Err(Refusal::new(format!("--finalize-partial cannot write to the run: {why}")).into());
-            }
-            tracing::info!("this audit is only printed, not stored in {}: {why}", self.dir.display());
-            (run, plan.finalize) = (Run::open_with(shadow.dir.clone(), None, |_| ())?, Finalize::Never);
-        }
-        let stage = Stage::set(&run.spec.job, &plan.settings, false)?;
-        let signals = stage.catch_signals()?;
-        let mut conclusion = stage.conduct(run, plan, signals)?;
-        if shadow.is_some() {
-            // Its line in the journal is gone with the shadow.
-            conclusion.summary.journal = None;
-            return closing::print(&conclusion, self.json);
-        }
-        closing::conclude(&conclusion, self.json)
-    }
-
-    fn plan(&self, run: &Run) -> anyhow::Result<Plan> {
-        let mut plan = Plan::continuing(run, TermKind::Audit);
-        plan.finalize = self.finalize.choice(&run.spec.job)?;
-        let names = Vec::from_iter(plan.checks.validators.iter().map(|validator| validator.name.as_str()));
-        if let Some(name) = self.drop_validator.iter().find(|name| !names.contains(&name.as_str())) {
-            let known =
-                if names.is_empty() { "it has none".into() } else { format!("it has {}", names.join(", ")) };
-            return Err(Refusal::new(format!("the run has no validator named {name:?}")).hint(known).into());
-        }
-        plan.checks.validators.retain(|validator| !self.drop_validator.contains(&validator.name));
-        self.checks.apply(&mut plan, false)?;
-        audit::verify_components(run, &plan.checks, &plan.components)?;
-        self.checks.refuse_unread_params(&plan, Some(run.dir.root()))?;
-        Ok(plan)
+        closing::print_closing(&audit.run()?, json)
     }
 }

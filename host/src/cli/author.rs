@@ -10,11 +10,11 @@ use std::{
 
 use bytesize::ByteSize;
 use serde_json::json;
+use tallyho_core::model::text;
 
 use crate::{
     author::{self, Kind, Language, Project, Status},
-    model::text,
-    report::inert_json,
+    view::inert_json,
 };
 
 #[derive(Debug, clap::Subcommand)]

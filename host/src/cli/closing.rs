@@ -1,73 +1,55 @@
-//! What is written and printed when a term has ended.
+//! What is printed when a term has ended, or would have begun.
 
-use std::{
-    io::{self, Write},
-    panic::{self, AssertUnwindSafe},
-};
+use std::io::{self, Write};
 
-use anyhow::anyhow;
+use tallyho_core::{ledger::summary::RunStatus, model::text};
 
-use super::Exit;
 use crate::{
     coordinator::Conclusion,
-    ledger::summary::RunStatus,
-    model::StopReason,
-    report::{self, Causes, Life, page},
-    rundir::files,
+    run::{Closing, Done, Exit, FirstItem, Preview},
+    view,
 };
 
-/// Writes the report, tells how a term went, and gives its exit code.
-pub fn conclude(conclusion: &Conclusion, json: bool) -> anyhow::Result<Exit> {
-    if let Some(why) = &conclusion.unsaved {
-        tracing::warn!("the summary is printed but not stored: {why}");
-        return print(conclusion, json);
+pub fn print(done: Done, json: bool) -> anyhow::Result<Exit> {
+    match done {
+        Done::Previewed(preview) => print_preview(&preview, json),
+        Done::Closed(closing) => print_closing(&closing, json),
     }
-    let causes = causes(conclusion);
-    let stored = store_page(conclusion, &causes).inspect_err(|error| {
-        let again = conclusion.run.dir.command("report");
-        tracing::warn!("there is no report: {error:#}\n  hint: `{again}` tries again");
-    });
-    tell(conclusion, &causes, stored.is_ok(), json)
 }
 
-/// The same for a term of which nothing is stored.
-pub fn print(conclusion: &Conclusion, json: bool) -> anyhow::Result<Exit> {
-    tell(conclusion, &causes(conclusion), false, json)
-}
-
-fn causes(conclusion: &Conclusion) -> Causes {
-    Causes::of(&conclusion.run).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default()
-}
-
-/// Whatever goes wrong here, the run's exit code stands, and no page of an earlier term is left to mislead.
-fn store_page(Conclusion { run, summary, .. }: &Conclusion, causes: &Causes) -> anyhow::Result<()> {
-    let path = run.dir.join(page::NAME);
-    let store =
-        || Ok(files::replace(&path, page::render(run, summary, causes, &Life::vacant(run))?.as_bytes())?);
-    let stored =
-        panic::catch_unwind(AssertUnwindSafe(store)).unwrap_or_else(|_| Err(anyhow!("making it panicked")));
-    stored.inspect_err(|_| drop(std::fs::remove_file(&path)))
-}
-
-fn tell(
-    Conclusion { run, summary, .. }: &Conclusion,
-    causes: &Causes,
-    has_page: bool,
-    json: bool,
-) -> anyhow::Result<Exit> {
+pub fn print_closing(closing: &Closing, json: bool) -> anyhow::Result<Exit> {
+    let Closing { conclusion: Conclusion { run, summary, .. }, causes, has_page } = closing;
     let shown = match json {
-        true => report::inert_json(&serde_json::to_string_pretty(summary)?).into_owned(),
-        false => report::closing(run, summary, causes, has_page),
+        true => view::inert_json(&serde_json::to_string_pretty(summary)?).into_owned(),
+        false => view::closing(run, summary, causes, *has_page),
     };
     // The exit code is about the run, even if nobody reads this.
     let _ = writeln!(io::stdout(), "{shown}");
     if json && summary.status == RunStatus::Incomplete {
-        tracing::info!("to go on: {}", report::resume(run));
+        tracing::info!("to go on: {}", view::resume(run));
     }
-    Ok(match summary.status {
-        RunStatus::Passed => Exit::Passed,
-        RunStatus::Failed => Exit::Failed,
-        RunStatus::Incomplete if summary.stop_reason == Some(StopReason::Refused) => Exit::Refused,
-        RunStatus::Incomplete => Exit::Incomplete,
-    })
+    Ok(closing.exit())
+}
+
+pub fn print_preview(preview: &Preview, json: bool) -> anyhow::Result<Exit> {
+    if json {
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(preview)?)?;
+        return Ok(Exit::Passed);
+    }
+    let mut lines = vec![format!("would run {} of {}", preview.items, text::count(preview.total, "item"))];
+    lines.extend(preview.placement.as_ref().map(|note| format!("placement: {note}")));
+    if !preview.validators.is_empty() {
+        lines.push(format!("validators: {}", preview.validators.join(", ")));
+    }
+    if !preview.redo.is_empty() {
+        lines.push(format!("would reopen {}:", text::count(preview.redo.len(), "item")));
+        lines.extend(preview.redo.iter().map(|id| format!("  {id}")));
+    }
+    lines.extend((!preview.first.is_empty()).then(|| "the first:".into()));
+    lines.extend(preview.first.iter().map(|FirstItem { id, command }| match command {
+        Some(command) => format!("  {id}: {command}"),
+        None => format!("  {id}"),
+    }));
+    writeln!(io::stdout(), "{}", text::printable(&lines.join("\n")))?;
+    Ok(Exit::Passed)
 }

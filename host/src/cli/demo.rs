@@ -1,14 +1,9 @@
-//! `demo`: a real run that needs no files.
+//! The arguments of `demo`.
 
 use std::path::PathBuf;
 
-use super::{Exit, checks::CheckArgs, conduct::Stage, flags::WorkArgs, start::NewRun};
-use crate::{
-    demo,
-    intake::{self, Options, Request},
-    model::{Refusal, Settings},
-    rundir::RunDir,
-};
+use super::{closing, flags::WorkArgs};
+use crate::run::{self, Exit};
 
 #[derive(Debug, clap::Args)]
 pub struct DemoArgs {
@@ -21,25 +16,6 @@ pub struct DemoArgs {
 
 impl DemoArgs {
     pub fn run(self) -> anyhow::Result<Exit> {
-        if self.work.dry_run {
-            return Err(Refusal::new("--dry-run has nothing to check: the demo makes its own inputs").into());
-        }
-        let numbered = (2..).map(|number| PathBuf::from(format!("runs/demo-{number}")));
-        let free = || [PathBuf::from("runs/demo")].into_iter().chain(numbered).find(|path| !path.exists());
-        let dir = RunDir::at(&self.out.or_else(free).unwrap_or_default())?;
-        let (inputs, shown) = (dir.join(RunDir::DEMO_INPUTS), dir.given().join(RunDir::DEMO_INPUTS));
-        let place = dir.reserve()?;
-        let demo = demo::write_star_fields(&inputs)?;
-        tracing::info!(
-            "made {} pairs of star fields with {} transients in {}",
-            demo.pairs,
-            demo.transients,
-            shown.display()
-        );
-        let options = Options::from_pairs(&["preview=true"]);
-        let intake = intake::for_workload("subtract", &Request::manifest(demo.manifest), &options)?;
-        let new = NewRun::plan(intake, Settings::default(), &self.work, &CheckArgs::default())?;
-        let stage = Stage::set(&new.intake.job, &new.plan.settings, true)?;
-        new.conduct(place, stage, self.work.json)
+        closing::print(run::demo(self.out, &self.work.work())?, self.work.json)
     }
 }

@@ -5,17 +5,19 @@ use std::io::{self, Write};
 use bytesize::ByteSize;
 use clap::value_parser;
 use serde_json::{Value, json};
+use tallyho_core::model::{DeviceChoice, Settings, text};
 
 use crate::{
-    device::{self, Inventory, NodeGpu, Placement, SlotPlan},
-    model::{DeviceChoice, Settings, text},
+    node::device::{self, Placement},
+    protocol::devices::{Inventory, NodeGpu, SlotPlan},
+    run::Workers,
 };
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct PlacementArgs {
     /// What to run on [default: auto]
     #[arg(long, value_enum, help_heading = "Placement")]
-    device: Option<DeviceChoice>,
+    device: Option<DeviceArg>,
     /// How many workers in all [default: one for each GPU, or for each usable core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
     workers: Option<u32>,
@@ -24,15 +26,24 @@ pub struct PlacementArgs {
     workers_per_gpu: Option<u32>,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum DeviceArg {
+    /// GPUs if there are any, else the CPU
+    Auto,
+    /// GPUs, or an error
+    Cuda,
+    /// The CPU, even where there are GPUs
+    Cpu,
+}
+
 impl PlacementArgs {
-    /// Lays the flags that were given over `settings`, and drops an inherited count that they replace.
-    pub fn apply(&self, settings: &mut Settings) {
-        settings.device = self.device.unwrap_or(settings.device);
-        if self.workers.is_some() || self.workers_per_gpu.is_some() {
-            (settings.workers, settings.workers_per_gpu) = (self.workers, self.workers_per_gpu);
-        } else if self.device == Some(DeviceChoice::Cpu) {
-            settings.workers_per_gpu = None;
-        }
+    pub fn workers(&self) -> Workers {
+        let device = self.device.map(|device| match device {
+            DeviceArg::Auto => DeviceChoice::Auto,
+            DeviceArg::Cuda => DeviceChoice::Cuda,
+            DeviceArg::Cpu => DeviceChoice::Cpu,
+        });
+        Workers { device, workers: self.workers, workers_per_gpu: self.workers_per_gpu }
     }
 }
 
@@ -48,7 +59,7 @@ pub struct DevicesArgs {
 impl DevicesArgs {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut settings = Settings::default();
-        self.placement.apply(&mut settings);
+        self.placement.workers().apply(&mut settings);
         let node = device::discover(settings.device).await?;
         let placement = device::place(std::slice::from_ref(&node), &settings)?;
         let shown =
@@ -94,7 +105,11 @@ fn as_text(node: &Inventory, placement: &Placement) -> String {
     lines.push(format!("worker  {:width$}  device", "CPUs"));
     for (worker, (slot, cpus)) in placement.slots.iter().zip(&lists).enumerate() {
         for device in &slot.devices {
-            let device = match node.gpus.iter().find(|found| Some(&found.gpu.uuid) == device.uuid.as_ref()) {
+            let device = match node
+                .gpus
+                .iter()
+                .find(|found| device.uuid.as_ref().is_some_and(|uuid| uuid.0 == found.gpu.uuid))
+            {
                 Some(NodeGpu { gpu, .. }) => format!("{}  {}, {}", gpu.uuid, gpu.name, ByteSize(gpu.memory)),
                 None => device.name.clone(),
             };
@@ -126,20 +141,6 @@ fn ranges(numbers: &[usize]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn new_flags_replace_the_inherited_counts_that_they_would_contradict() {
-        let inherited = Settings { workers_per_gpu: Some(2), ..Settings::default() };
-        let applied = |flags: PlacementArgs| {
-            let mut settings = inherited.clone();
-            flags.apply(&mut settings);
-            (settings.workers, settings.workers_per_gpu)
-        };
-        assert_eq!(applied(PlacementArgs::default()), (None, Some(2)));
-        assert_eq!(applied(PlacementArgs { workers: Some(9), ..PlacementArgs::default() }), (Some(9), None));
-        let cpu = PlacementArgs { device: Some(DeviceChoice::Cpu), ..PlacementArgs::default() };
-        assert_eq!(applied(cpu), (None, None));
-    }
 
     #[test]
     fn cpus_are_listed_as_ranges() {

@@ -10,7 +10,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use crate::report;
+use crate::view;
 
 #[derive(Debug, clap::Args)]
 pub struct DiagnosticArgs {
@@ -44,6 +44,6 @@ impl<S: Subscriber> Layer<S> for Plain {
             "message" => parts.insert(0, format!("{value:?}")),
             name => parts.push(format!("{name}={value:?}")),
         });
-        report::say(*event.metadata().level(), &parts.join(" "));
+        view::say(*event.metadata().level(), &parts.join(" "));
     }
 }

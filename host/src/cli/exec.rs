@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{
-    model::{Mpi, MpiSlots, Program, Refusal, Secrets},
-    program,
-};
+use tallyho_core::model::{Mpi, MpiSlots, Program};
+
+use crate::run::JobRequest;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Program")]
@@ -32,7 +31,7 @@ pub struct ProgramArgs {
 
     /// Give each item this many GPUs of one node [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub gpus_per_item: Option<u32>,
+    gpus_per_item: Option<u32>,
 
     /// Under Slurm: run each item as an MPI program with this many ranks, each on a GPU or core of any node
     #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..=8192))]
@@ -41,7 +40,7 @@ pub struct ProgramArgs {
 
     /// How ranks get their PMIx slots [default: step]
     #[arg(long, value_enum, value_name = "HOW", requires = "mpi")]
-    mpi_slots: Option<MpiSlots>,
+    mpi_slots: Option<SlotsArg>,
 
     /// In place of a program: a bash script in which each placeholder is one word, and any failure fails the item
     #[arg(long, value_name = "SCRIPT", conflicts_with = "command")]
@@ -52,39 +51,24 @@ pub struct ProgramArgs {
     command: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum SlotsArg {
+    /// A Slurm step for each item
+    Step,
+    /// A step for many items, where steps are rationed
+    Inherit,
+}
+
 impl ProgramArgs {
-    /// The program as typed, with its secrets apart. Whether it exists is left to [`program::survey`].
-    pub fn program(&self) -> Result<(Program, Secrets), Refusal> {
-        let cwd = std::env::current_dir()
-            .map_err(|error| Refusal::new(format!("cannot tell the current folder: {error}")))?;
-        let mut inputs = Vec::new();
-        for field in &self.inputs {
-            if !inputs.contains(field) {
-                inputs.push(field.clone());
-            }
-        }
-        let mut typed = Vec::from_iter(self.shell.iter().chain(&self.command).cloned());
-        let secrets = program::conceal(&mut typed);
-        let shell = self.shell.as_ref().and(typed.first().cloned());
-        if shell.as_ref().is_some_and(|script| script.trim().is_empty()) {
-            return Err(Refusal::new("the script of --shell is empty"));
-        }
-        let program = Program {
-            command: shell.as_deref().map_or(typed, program::command_for),
-            shell,
-            has_secrets: !secrets.is_empty(),
-            cwd,
-            inputs,
-            outputs: self.outputs.clone(),
-            stdout: self.stdout.clone(),
-            depends: self.depends.clone(),
-            resident: self.resident,
-            mpi: self.mpi.map(|ranks| Mpi { ranks, slots: self.mpi_slots.unwrap_or_default() }),
+    pub fn job(self) -> JobRequest {
+        let Self { inputs, outputs, stdout, depends, resident, gpus_per_item, shell, command, .. } = self;
+        let slots = match self.mpi_slots {
+            None | Some(SlotsArg::Step) => MpiSlots::Step,
+            Some(SlotsArg::Inherit) => MpiSlots::Inherit,
         };
-        program::check(&program)?;
-        if program.resident {
-            program::ready_timeout()?;
-        }
-        Ok((program, secrets))
+        let mpi = self.mpi.map(|ranks| Mpi { ranks, slots });
+        let typed =
+            Program { command, shell, inputs, outputs, stdout, depends, resident, mpi, ..Program::default() };
+        JobRequest::Program { typed, gpus_per_item }
     }
 }

@@ -5,10 +5,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::devices::PlacementArgs;
-use crate::{
-    coordinator::{Finalize, Plan},
-    model::{DeviceChoice, Job, Refusal, event::TermKind},
-};
+use crate::run::Work;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct WorkArgs {
@@ -49,38 +46,21 @@ pub struct WorkArgs {
 }
 
 impl WorkArgs {
-    /// Lays the flags that were given over `plan`, whose settings may be inherited.
-    pub fn apply(&self, plan: &mut Plan, job: &Job) -> Result<(), Refusal> {
-        let ignored = |flag, why| Err(Refusal::new(format!("{flag} would be ignored: {why}")));
-        match job {
-            Job::Workload(workload) if self.trust_kernels && !workload.has_kernels => {
-                return ignored("--trust-kernels", "the workload has no CUDA kernels");
-            }
-            Job::Workload(_) if self.grace.is_some() => {
-                return ignored("--grace", "it is for programs, and a workload is stopped at once");
-            }
-            Job::Program(_) if self.trust_kernels => {
-                return ignored("--trust-kernels", "it is for workloads, and a program is never sandboxed");
-            }
-            Job::Program(program) if self.hash_inputs && program.inputs.is_empty() => {
-                return ignored("--hash-inputs", "no input is declared with --input FIELD");
-            }
-            _ => {}
+    pub fn work(&self) -> Work {
+        let Self { grace, retries, limit, hash_inputs, trust_kernels, profile_first, dry_run, .. } = *self;
+        Work {
+            placement: self.placement.workers(),
+            item_timeout: self.item_timeout.map(|timeout| timeout.0),
+            max_failures: self.max_failures.map(|most| most.0),
+            finalize_partial: self.finalize.finalize_partial,
+            grace,
+            retries,
+            limit,
+            hash_inputs,
+            trust_kernels,
+            profile_first,
+            dry_run,
         }
-        let settings = &mut plan.settings;
-        self.placement.apply(settings);
-        if plan.kind == TermKind::Resume && settings.device == DeviceChoice::Cpu {
-            settings.gpus_per_item = None;
-        }
-        settings.item_timeout = self.item_timeout.map_or(settings.item_timeout, |timeout| timeout.0);
-        settings.max_failures = self.max_failures.map_or(settings.max_failures, |most| most.0);
-        settings.grace = self.grace.or(settings.grace);
-        settings.retries = self.retries.unwrap_or(settings.retries);
-        settings.hash_inputs |= self.hash_inputs;
-        settings.trust_kernels |= self.trust_kernels;
-        (plan.limit, plan.profile_first, plan.finalize) =
-            (self.limit, self.profile_first, self.finalize.choice(job)?);
-        Ok(())
     }
 }
 
@@ -88,17 +68,7 @@ impl WorkArgs {
 pub struct FinalizeArgs {
     /// Run the workload's finalizer on the good items, even if others failed or have problems
     #[arg(long, help_heading = "Audit")]
-    finalize_partial: bool,
-}
-
-impl FinalizeArgs {
-    pub fn choice(&self, job: &Job) -> Result<Finalize, Refusal> {
-        match job {
-            _ if !self.finalize_partial => Ok(Finalize::Complete),
-            Job::Workload(workload) if workload.has_finalizer => Ok(Finalize::Partial),
-            _ => Err(Refusal::new("--finalize-partial would be ignored: this run has no finalizer")),
-        }
-    }
+    pub finalize_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::{
-    intake::{OnBadInput, Options, Request},
+use tallyho_core::model::Refusal;
+
+use crate::intake::{
+    OnBadInput, Options, Request,
     manifest::{Axis, Range, Source},
-    model::Refusal,
 };
 
 #[derive(Debug, clap::Args)]
@@ -71,6 +72,6 @@ pub struct OptionArgs {
 
 impl OptionArgs {
     pub fn options(&self) -> Options {
-        Options { file: self.options.clone(), settings: self.set.clone() }
+        Options { file: self.options.clone(), json: None, settings: self.set.clone() }
     }
 }

@@ -5,8 +5,6 @@ mod author;
 mod cancel;
 mod checks;
 mod closing;
-mod conduct;
-mod csv;
 mod demo;
 mod devices;
 mod diagnostics;
@@ -28,17 +26,7 @@ use std::{io, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
 
-use crate::model::Refusal;
-
-/// The exit codes, which `docs/running.md` explains.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
-    Passed = 0,
-    Failed = 1,
-    Refused = 2,
-    Incomplete = 3,
-    Internal = 4,
-}
+use crate::run::{self, Exit};
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
@@ -131,8 +119,8 @@ impl Command {
         let read = |()| Exit::Passed;
         let exit = match self {
             Self::Demo(args) => args.run(),
-            Self::Run(args) => args.run(),
-            Self::Exec(args) => args.run(),
+            Self::Run(args) => start::run(args.start()?),
+            Self::Exec(args) => start::run(args.start()?),
             Self::Submit(args) => args.run(),
             Self::Job(args) => args.run(),
             Self::Resume(args) => args.run(),
@@ -144,7 +132,7 @@ impl Command {
             Self::Report(args) => args.run().map(read),
             Self::Trace(args) => args.run().map(read),
             Self::Profile(args) => args.run(),
-            Self::Devices(args) => runtime()?.block_on(args.run()).map(read),
+            Self::Devices(args) => run::runtime()?.block_on(args.run()).map(read),
             Self::Author(command) => return command.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -156,11 +144,6 @@ impl Command {
     }
 }
 
-/// One thread is enough to supervise processes, and keeps all events in one order.
-fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(512 << 10).build()
-}
-
 /// Prints an error, and gives its exit code.
 fn explain(error: &anyhow::Error) -> Exit {
     let closed = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
@@ -168,10 +151,7 @@ fn explain(error: &anyhow::Error) -> Exit {
         // The reader of the output has all that it wanted.
         return Exit::Passed;
     }
-    let refusal = error.chain().find_map(|cause| cause.downcast_ref::<Refusal>());
-    let hint = refusal.and_then(|refusal| refusal.hint.as_ref()).map(|hint| format!("\n  hint: {hint}"));
-    tracing::error!("{error:#}{}", hint.unwrap_or_default());
-    if refusal.is_some() { Exit::Refused } else { Exit::Internal }
+    Exit::explaining(error)
 }
 
 #[cfg(test)]

@@ -5,11 +5,12 @@ use std::{
     path::PathBuf,
 };
 
-use super::csv;
-use crate::{
+use tallyho_core::{
     ledger::{Finished, Run},
     model::{Status, text},
 };
+
+use crate::view::csv;
 
 #[derive(Debug, clap::Args)]
 pub struct RecordsArgs {

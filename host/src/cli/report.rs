@@ -5,12 +5,13 @@ use std::{
     path::PathBuf,
 };
 
-use crate::{
+use tallyho_core::{
     ledger::{Run, Summary},
     model::{Refusal, text},
-    report::{self, Causes, Life, page},
     rundir::files,
 };
+
+use crate::view::{self, Causes, Life, page};
 
 #[derive(Debug, clap::Args)]
 pub struct ReportArgs {
@@ -26,7 +27,7 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub fn run(self) -> anyhow::Result<()> {
-        let path = self.out.unwrap_or_else(|| self.dir.join(page::NAME));
+        let path = self.out.unwrap_or_else(|| self.dir.join(view::PAGE));
         // The page replaces what is there, which must not be one of the run's own files.
         if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("html") || ending == "htm") {
             return Err(Refusal::new(format!("--out {} does not end in .html", path.display())).into());
@@ -41,7 +42,7 @@ impl ReportArgs {
         Ok(writeln!(
             io::stdout(),
             "{}",
-            if self.json { report::inert_json(&json) } else { text::printable(&path) }
+            if self.json { view::inert_json(&json) } else { text::printable(&path) }
         )?)
     }
 }

@@ -7,10 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{
-    report::{self, Foot, Size, Status},
-    rundir::RunDir,
-};
+use tallyho_core::rundir::RunDir;
+
+use crate::view::{self, Foot, Size, Status};
 
 #[derive(Debug, clap::Args)]
 pub struct StatusArgs {
@@ -45,8 +44,8 @@ impl StatusArgs {
     fn show(&self, status: &Status, is_last: bool, foot: &mut Foot) -> anyhow::Result<String> {
         let size = Size::of(io::stdout());
         Ok(match size {
-            _ if self.json && self.watch => format!("{}\n", report::inert_json(&status.json()?.to_string())),
-            _ if self.json => format!("{}\n", report::inert_json(&format!("{:#}", status.json()?))),
+            _ if self.json && self.watch => format!("{}\n", view::inert_json(&status.json()?.to_string())),
+            _ if self.json => format!("{}\n", view::inert_json(&format!("{:#}", status.json()?))),
             _ if is_last => foot.replace(&(status.text(size)? + "\n"), &[], size),
             Some(_) => foot.replace("", &Vec::from_iter(status.text(size)?.lines().map(Into::into)), size),
             None => status.line() + "\n",

@@ -6,13 +6,13 @@ use std::{
 };
 
 use clap::value_parser;
-
-use crate::{
+use tallyho_core::{
     ledger::Run,
     model::{Refusal, event::Event, text},
-    report::{Life, trace},
     rundir::RunDir,
 };
+
+use crate::view::{Life, trace};
 
 #[derive(Debug, clap::Args)]
 pub struct TraceArgs {

@@ -6,40 +6,44 @@ use std::{
     path::Path,
 };
 
-use super::{Book, Fatal, Finalize, Plan};
-use crate::{
-    agent::collect,
-    audit::drift,
-    checker,
+use tallyho_core::{
     ledger::Run,
     model::{
         AttemptId, Code, ItemIndex, Problem, Stop, Workload,
         event::{Event, Finalized, Staging, TermKind},
         text,
     },
-    rundir::{FileError, RunDir, files},
+    rundir::{
+        FileError, RunDir,
+        artifacts::{self, Depth},
+        files,
+    },
 };
 
+use super::{Fatal, Finalize, OwnedRun, TermPlan, machine::Store};
+use crate::node::{agent::collect, checker};
+
 /// Checks the results that there are, and makes them if they are due. Gives a stop if the disk refuses.
-pub async fn run(book: &mut Book, plan: &Plan) -> Result<Option<Stop>, Fatal> {
-    let Some(workload) = book.run.workload().filter(|workload| workload.has_finalizer).cloned() else {
+pub async fn run(owned: &mut OwnedRun, plan: &TermPlan) -> Result<Option<Stop>, Fatal> {
+    let Some(workload) = owned.run.workload().filter(|workload| workload.has_finalizer).cloned() else {
         return Ok(None);
     };
-    book.flush()?;
-    let good = good_items(&book.run)?;
-    if let Some(results) = &book.run.ledger.results {
-        let damage = drift::results(&book.run.dir, &results.artifacts);
+    owned.flush()?;
+    let good = good_items(&owned.run)?;
+    if let Some(results) = &owned.run.ledger.results {
+        let compare = |artifact| artifacts::compare(owned.run.dir.root(), artifact, Depth::Content);
+        let damage = Vec::from_iter(results.artifacts.iter().filter_map(compare));
         if !damage.is_empty() && plan.kind == TermKind::Audit {
-            return damage.into_iter().try_for_each(|problem| book.report(problem)).map(|()| None);
+            return damage.into_iter().try_for_each(|problem| owned.report(problem)).map(|()| None);
         }
         let failed = results.problems.iter().any(Problem::is_error);
         if damage.is_empty() && !failed && !results.partial && results.items as usize == good.len() {
             return Ok(None);
         }
     }
-    let partial = good.len() < book.run.items.count() as usize;
+    let partial = good.len() < owned.run.items.count() as usize;
     let due = match plan.finalize {
-        Finalize::Complete => !partial && !book.run.ledger.run_problems().iter().any(Problem::is_error),
+        Finalize::Complete => !partial && !owned.run.ledger.run_problems().iter().any(Problem::is_error),
         Finalize::Partial => !good.is_empty(),
         Finalize::Never => false,
     };
@@ -47,16 +51,16 @@ pub async fn run(book: &mut Book, plan: &Plan) -> Result<Option<Stop>, Fatal> {
         return Ok(None);
     }
     tracing::info!("finalizing {}", text::count(good.len(), "item"));
-    let finalized = match merge(book, &workload, &good, partial).await {
+    let finalized = match merge(owned, &workload, &good, partial).await {
         Err(Fatal::Write(error)) => return Ok(Some(error.into())),
         finalized => finalized?,
     };
     let (staging, place) = (finalized.staging, Path::new(RunDir::RESULTS));
-    book.record(Event::Finalized(finalized))?;
-    book.sync()?;
+    owned.record(Event::Finalized(finalized))?;
+    owned.sync()?;
     match staging {
-        Some(staging) => drop(book.run.dir.publish(staging, place, book.term())?),
-        None => book.run.dir.set_aside(place, book.term())?,
+        Some(staging) => drop(owned.run.dir.publish(staging, place, owned.term())?),
+        None => owned.run.dir.set_aside(place, owned.term())?,
     }
     Ok(None)
 }
@@ -74,14 +78,14 @@ fn good_items(run: &Run) -> anyhow::Result<Vec<ItemIndex>> {
 }
 
 async fn merge(
-    book: &Book,
+    owned: &OwnedRun,
     workload: &Workload,
     items: &[ItemIndex],
     partial: bool,
 ) -> Result<Finalized, Fatal> {
     // Attempts are numbered from 1.
-    let (run, staging) = (&book.run, Staging(AttemptId(book.term(), 0)));
-    let (folder, outcomes) = (run.dir.staging(staging), run.dir.scratch(book.term()).join("outcomes.jsonl"));
+    let (run, staging) = (&owned.run, Staging(AttemptId(owned.term(), 0)));
+    let (folder, outcomes) = (run.dir.staging(staging), run.dir.scratch(owned.term()).join("outcomes.jsonl"));
     fs::create_dir_all(&folder).map_err(FileError::at(&folder))?;
     files::replace_with(&outcomes, |file| {
         let mut file = BufWriter::new(file);
@@ -105,14 +109,16 @@ async fn merge(
     if problems.iter().any(Problem::is_error) {
         files::probe_room(run.dir.root())?;
     } else {
-        match collect::artifacts(Some(&folder), Path::new(RunDir::RESULTS), &[]) {
-            Ok(collected) => artifacts = collected,
+        let collected = collect::artifacts(Some(&folder), Path::new(RunDir::RESULTS), &[]);
+        match collected.and_then(|collected| collected.sync(None).map(|()| collected)) {
+            Ok(collected) => artifacts = collected.artifacts,
             Err(collect::Error::Refused(error)) => return Err(error.into()),
             Err(collect::Error::BadOutput(message)) => {
                 problems.push(Problem::error(Code::FinalizerFailed, message))
             }
         }
     }
+    folder.parent().map_or(Ok(()), files::sync_folder).map_err(FileError::at(&folder))?;
     let staging = (!artifacts.is_empty()).then_some(staging);
     Ok(Finalized { items: items.len() as u32, partial, artifacts, staging, problems })
 }

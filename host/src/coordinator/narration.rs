@@ -1,6 +1,6 @@
 //! Tells of events as they are journalled: with `-v` of workers and of attempts that went wrong, with `-vv` of all.
 
-use crate::model::{
+use tallyho_core::model::{
     Device,
     event::{Ended, Event, Fate, Slot},
 };

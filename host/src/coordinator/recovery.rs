@@ -2,68 +2,53 @@
 
 use std::{collections::HashSet, path::Path};
 
-use super::{
-    Book, Fatal, Plan,
-    book::{Evidence, ITEMS_A_LINE},
-    remains, version,
-};
-use crate::{
-    agent,
+use tallyho_core::{
     model::{
-        ErrorKind, ItemError, Term,
-        event::{Event, Fate, Staging, TermKind},
+        Term,
+        event::{Event, Staging, TermKind},
     },
     rundir::{RunDir, Staged},
 };
 
-pub fn prepare(book: &mut Book, plan: &Plan) -> Result<(), Fatal> {
-    if plan.kind != TermKind::Audit && book.term() > Term::FIRST {
-        agent::clear_earlier_terms(book.run.dir.mark(&book.run.spec, book.term()));
+use super::{
+    Fatal, OwnedRun, TermPlan,
+    machine::{ITEMS_A_LINE, Store, endings},
+    remains, version,
+};
+use crate::node::agent;
+
+pub fn prepare(owned: &mut OwnedRun, plan: &TermPlan) -> Result<(), Fatal> {
+    if plan.kind != TermKind::Audit && owned.term() > Term::FIRST {
+        agent::clear_earlier_terms(owned.run.dir.mark(&owned.run.spec, owned.term()));
     }
-    end_orphans(book, plan.kind)?;
-    book.end_all_streams()?;
-    complete_renames(book)?;
+    endings::end_orphans(owned, plan.kind)?;
+    complete_renames(owned)?;
     if let Some(program) = plan.program.clone() {
-        version::record(book, program.fingerprint, program.written)?;
+        version::record(owned, program.fingerprint, program.written)?;
     }
     if !plan.keep_stale.is_empty() {
-        book.record(Event::KeptStale(plan.keep_stale.clone()))?;
+        owned.record(Event::KeptStale(plan.keep_stale.clone()))?;
     }
     if let Some((items, reason)) = &plan.redo {
         for items in items.chunks(ITEMS_A_LINE) {
-            book.record(Event::Reopened { items: items.to_vec(), reason: reason.clone() })?;
+            owned.record(Event::Reopened { items: items.to_vec(), reason: reason.clone() })?;
         }
     }
     if plan.kind == TermKind::Resume {
-        book.sync()?;
-        set_aside_superseded(book)?;
-        let run = &book.run;
+        owned.sync()?;
+        set_aside_superseded(owned)?;
+        let run = &owned.run;
         for (&item, saved) in plan.afresh.iter().filter_map(|item| run.ledger.checkpoints.get_key_value(item))
         {
-            run.dir.set_aside(&RunDir::state_of(&run.items.get(item)?.id, saved.folder), book.term())?;
+            run.dir.set_aside(&RunDir::state_of(&run.items.get(item)?.id, saved.folder), owned.term())?;
         }
     }
-    book.flush()
-}
-
-/// Ends the attempts that were in flight when an earlier term died.
-fn end_orphans(book: &mut Book, kind: TermKind) -> Result<(), Fatal> {
-    for (attempt, (started, _)) in book.run.ledger.running.clone() {
-        let state = book.run.ledger.item(started.item).copied().unwrap_or_default();
-        let guilty = started.alone && state.current.is_none() && state.charges.is_on_last_try();
-        let (fate, message) = if guilty && kind != TermKind::Audit {
-            (Fate::Accepted, "the run died each time that this item was in flight, even when it ran alone")
-        } else {
-            (Fate::Orphaned, "its term ended without a word")
-        };
-        book.end_attempt(attempt, fate, Evidence::Unseen(ItemError::new(ErrorKind::WorkerLost, message)))?;
-    }
-    Ok(())
+    owned.flush()
 }
 
 /// Publishes what was accepted but is still in staging, and clears out the rest.
-pub fn complete_renames(book: &mut Book) -> Result<(), Fatal> {
-    let (run, term) = (&book.run, book.term());
+pub fn complete_renames(owned: &mut OwnedRun) -> Result<(), Fatal> {
+    let (run, term) = (&owned.run, owned.term());
     let left: HashSet<Staged> = run.dir.staged().into_iter().map(|(staged, _)| staged).collect();
     let is_left = |staging: &Staging| left.contains(&Staged::Waiting(*staging));
     for (index, current) in run.ledger.outcomes() {
@@ -74,12 +59,12 @@ pub fn complete_renames(book: &mut Book) -> Result<(), Fatal> {
     if let Some(staging) = run.ledger.results.as_ref().and_then(|results| results.staging).filter(is_left) {
         run.dir.publish(staging, Path::new(RunDir::RESULTS), term)?;
     }
-    remains::clear(book)
+    remains::clear(owned)
 }
 
 /// Only items with a current outcome have a folder in `outputs/`.
-fn set_aside_superseded(book: &Book) -> Result<(), Fatal> {
-    let (run, term) = (&book.run, book.term());
+fn set_aside_superseded(owned: &OwnedRun) -> Result<(), Fatal> {
+    let (run, term) = (&owned.run, owned.term());
     if run.ledger.results.is_none() {
         run.dir.set_aside(Path::new(RunDir::RESULTS), term)?;
     }

@@ -2,12 +2,12 @@
 
 use std::{fs, io};
 
+use tallyho_core::model::{Stop, StopReason, Urgency};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::deadline::{Deadline, TimeLimit};
 use crate::{
-    model::{Stop, StopReason, Urgency},
-    process::tree,
+    launch::{Deadline, TimeLimit},
+    node::process::tree,
 };
 
 /// From its making on, these signals wait to be asked for instead of ending the process.

@@ -1,6 +1,7 @@
 //! Takes entries from a reader through typing, checks and planning to the frozen items.
 
 use serde_json::Value;
+use tallyho_core::model::{Item, ItemId, text};
 
 use super::{
     Frozen, OnBadInput, Request, Shape,
@@ -9,10 +10,7 @@ use super::{
     inputs::Resolver,
     typing,
 };
-use crate::{
-    manifest::{self, Entry, Fault, Fields, ITEM_LIMIT, Node, Sink, Source},
-    model::{Item, ItemId, text},
-};
+use crate::intake::manifest::{self, Entry, Fault, Fields, ITEM_LIMIT, Node, Sink, Source};
 
 /// A batch ends at whichever of these it reaches first.
 const BATCH_ENTRIES: usize = 512;
@@ -85,6 +83,7 @@ pub fn collect(
     let is_current = std::env::current_dir().is_ok_and(|current| current == folder);
     let folder_role = match source {
         Source::File(path) if path.is_file() || !is_current => "the manifest's folder",
+        Source::Example { .. } => "the project's folder",
         _ => "the current folder",
     };
     let mut collector = Collector {
@@ -242,7 +241,7 @@ impl Collector<'_> {
             self.notes.0.push(format!("{} will fail with bad input", text::count(self.doomed, "item")));
         }
         let notes = self.notes.0.iter().map(|note| one_line(&format!("{}: {note}", self.request.source)));
-        Ok((self.freezer.finish(), notes.collect()))
+        Ok((self.freezer.finish()?, notes.collect()))
     }
 }
 

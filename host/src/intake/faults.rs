@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    manifest::Fault,
-    model::{Refusal, text},
-};
+use tallyho_core::model::{Refusal, text};
+
+use crate::intake::manifest::Fault;
 
 const SHOWN: usize = 20;
 /// Even "every fault" has to fit in memory.

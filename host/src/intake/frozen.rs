@@ -2,46 +2,41 @@
 
 use std::{
     collections::{HashMap, hash_map},
-    io::{self, BufRead},
+    io::{self, BufWriter, Seek, Write},
 };
 
 use serde::Serialize;
+use tallyho_core::model::{Digest, Format, Hasher, Item, ItemId};
+use tempfile::SpooledTempFile;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{
-    manifest::Spool,
-    model::{Digest, Format, Hasher, Item, ItemId},
-};
+use super::manifest;
+
+/// How many items are kept at hand, for a preview.
+pub const FIRST: usize = 5;
 
 #[derive(Debug)]
 pub struct Frozen {
     pub count: u32,
     pub sha256: Digest,
-    spool: Spool,
-}
-
-impl Frozen {
-    pub fn reader(&self) -> impl BufRead + '_ {
-        self.spool.reader()
-    }
-
-    pub fn items(&self) -> impl Iterator<Item = io::Result<Item>> + '_ {
-        self.spool.reader().lines().map(|line| Ok(serde_json::from_str(&line?)?))
-    }
+    pub first: Vec<Item>,
+    /// To be read from its start.
+    pub lines: SpooledTempFile,
 }
 
 pub struct Freezer {
     format: String,
-    spool: Spool,
+    lines: BufWriter<SpooledTempFile>,
     hasher: Hasher,
     count: u32,
+    first: Vec<Item>,
     line: Vec<u8>,
 }
 
 impl Freezer {
     pub fn new() -> Self {
-        let format = Format::ITEMS.to_string();
-        Self { format, spool: Spool::default(), hasher: Hasher::default(), count: 0, line: Vec::new() }
+        let (format, lines) = (Format::ITEMS.to_string(), BufWriter::new(manifest::spool()));
+        Self { format, lines, hasher: Hasher::default(), count: 0, first: Vec::new(), line: Vec::new() }
     }
 
     pub fn push(&mut self, item: &Item) -> io::Result<()> {
@@ -56,11 +51,16 @@ impl Freezer {
         self.line.push(b'\n');
         self.count += 1;
         self.hasher.update(&self.line);
-        self.spool.append(&self.line)
+        if self.first.len() < FIRST {
+            self.first.push(item.clone());
+        }
+        self.lines.write_all(&self.line).map_err(manifest::spool_error)
     }
 
-    pub fn finish(self) -> Frozen {
-        Frozen { count: self.count, sha256: self.hasher.finish(), spool: self.spool }
+    pub fn finish(self) -> io::Result<Frozen> {
+        let mut lines = self.lines.into_inner().map_err(|error| manifest::spool_error(error.into_error()))?;
+        lines.rewind()?;
+        Ok(Frozen { count: self.count, sha256: self.hasher.finish(), first: self.first, lines })
     }
 }
 

@@ -7,13 +7,11 @@ use std::{
 };
 
 use serde_json::Value;
+use tallyho_core::model::{Input, Object};
 use unicode_normalization::UnicodeNormalization;
 
 use super::Shape;
-use crate::{
-    manifest::Fault,
-    model::{Input, Object},
-};
+use crate::intake::manifest::Fault;
 
 pub struct Resolver {
     /// Where relative paths start.

@@ -2,29 +2,29 @@
 //!
 //! Entries stream through in small batches, so memory holds only a hash for each id.
 
+pub mod bundled;
 mod collector;
 mod faults;
 mod frozen;
 mod inputs;
+pub mod manifest;
 mod options;
 mod outputs;
 mod program;
 mod shape;
-mod typing;
+pub mod typing;
 mod workload;
 
 use std::path::PathBuf;
 
-pub use frozen::Frozen;
+pub use frozen::{FIRST, Frozen};
 pub use options::{Options, parse_setting};
 pub use program::for_program;
 pub use shape::Shape;
+use tallyho_core::model::{Job, Object};
 pub use workload::{for_workload, read_component};
 
-use crate::{
-    manifest::Source,
-    model::{Job, Object},
-};
+use crate::intake::manifest::Source;
 
 /// Where the items come from, and what to do about bad ones.
 #[derive(Clone, Debug)]

@@ -1,19 +1,19 @@
 //! A workload's options, from `--options` and `--set`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
+use tallyho_core::model::{Object, Refusal};
 
 use super::{Shape, faults::Faults, typing};
-use crate::{
-    manifest::{self, Fault, Fields, Node, find_name},
-    model::{Object, Refusal},
-};
+use crate::intake::manifest::{self, Fault, Fields, Node, find_name};
 
 /// Options as they were given, before the workload's schema has typed them.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub file: Option<PathBuf>,
+    /// In place of a file.
+    pub json: Option<String>,
     /// `KEY=VALUE`. These override the file.
     pub settings: Vec<String>,
 }
@@ -34,14 +34,18 @@ impl Typed {
 
 impl Options {
     pub fn from_pairs(pairs: &[&str]) -> Self {
-        Self { file: None, settings: pairs.iter().map(|&pair| pair.to_owned()).collect() }
+        Self { settings: pairs.iter().map(|&pair| pair.to_owned()).collect(), ..Self::default() }
     }
 
     pub(super) fn typed(&self, shape: &Shape, workload: &str, faults: &mut Faults) -> anyhow::Result<Typed> {
         let mut groups = Vec::new();
-        if let Some(path) = &self.file {
-            let place = path.display().to_string();
-            match read(path) {
+        let file = self.file.as_ref().map(|path| (path.display().to_string(), manifest::read_value(path)));
+        let given = self
+            .json
+            .as_ref()
+            .map(|json| ("options".into(), manifest::parse_json(json, 1).map_err(Into::into)));
+        if let Some((place, node)) = file.or(given) {
+            match node.and_then(fields) {
                 Ok(fields) => groups.push(fields.into_iter().map(|field| (place.clone(), field)).collect()),
                 Err(error) => faults.add_first(&place, error.downcast()?),
             }
@@ -90,8 +94,8 @@ fn unknown(name: &str, shape: &Shape, workload: &str) -> Fault {
         .hint(format!("`tallyho inspect {workload}` lists the options"))
 }
 
-fn read(path: &Path) -> anyhow::Result<Fields> {
-    match manifest::read_value(path)? {
+fn fields(node: Node) -> anyhow::Result<Fields> {
+    match node {
         Node::Map(fields) => Ok(fields),
         Node::Null => Ok(Fields::new()),
         _ => {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use tallyho_core::model::{Job, Object, Program, Refusal};
 
 use super::{
     Intake, Request, Shape,
@@ -11,9 +12,8 @@ use super::{
     outputs::OutputClaims,
 };
 use crate::{
-    manifest::{Fault, Fields, Node, Source, VALUE_FIELD},
-    model::{Job, Object, Program, Refusal},
-    program::{Attempt, STATE, Templates},
+    intake::manifest::{Fault, Fields, Node, Source, VALUE_FIELD},
+    node::program::{Attempt, STATE, Templates},
 };
 
 pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<Intake> {

@@ -3,11 +3,9 @@
 //! This only guides how text is typed. Whether a value is valid is decided in a checker process.
 
 use serde_json::Value;
+use tallyho_core::model::Object;
 
-use crate::{
-    manifest::{Node, find_name},
-    model::Object,
-};
+use crate::intake::manifest::find_name;
 
 /// How many subschemas are visited, and how deep, whatever references there are between them.
 const VISIT_LIMIT: usize = 20_000;
@@ -57,11 +55,6 @@ impl Shape {
         let mut shape = Self::default();
         Reader { root: schema, visits: 0 }.add(schema, &mut shape, 0, true);
         shape
-    }
-
-    /// What `node` means as a value of this shape.
-    pub fn apply(&self, node: Node) -> Value {
-        super::typing::value(node, self)
     }
 
     pub fn allows(&self, kind: &str) -> bool {
@@ -187,7 +180,7 @@ fn small(value: &Value) -> Option<Value> {
 }
 
 fn clip(text: &str) -> String {
-    crate::model::text::clip(text, 1024).into_owned()
+    tallyho_core::model::text::clip(text, 1024).into_owned()
 }
 
 fn text<'a>(schema: &'a Object, keyword: &str) -> Option<&'a str> {

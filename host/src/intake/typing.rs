@@ -3,12 +3,10 @@
 //! A value that fits none of its types is left as it is, for the schema to refuse.
 
 use serde_json::{Number, Value};
+use tallyho_core::model::{Object, text};
 
 use super::Shape;
-use crate::{
-    manifest::{self, Fields, Node},
-    model::{Object, text},
-};
+use crate::intake::manifest::{self, Fields, Node};
 
 /// An empty cell stands for a value that was left out, wherever the schema knows the field.
 pub fn object(fields: Fields, shape: &Shape) -> Object {

@@ -3,6 +3,8 @@
 use std::{fs, io, path::Path};
 
 use serde_json::Value;
+use tallyho_core::model::{Component, Digest, Job, Object, Refusal, Workload};
+use tallyho_sandbox::schema::{Violation, fill_defaults};
 
 use super::{
     Intake, Options, Request, Shape,
@@ -11,11 +13,12 @@ use super::{
     typing,
 };
 use crate::{
-    checker::{Description, Inspector, Unplanned},
-    manifest::{Fault, Fields, VALUE_FIELD},
-    model::{Component, Digest, Job, Object, Refusal, Workload},
-    sandbox::bundled,
-    schema::{Violation, fill_defaults},
+    intake::{
+        bundled,
+        manifest::{Fault, Fields, VALUE_FIELD},
+    },
+    node::checker::Inspector,
+    protocol::checker::{Description, Unplanned},
 };
 
 const COMPONENT_LIMIT: u64 = 1 << 30;

@@ -1,5 +1,5 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     thread,
     time::{Duration, Instant},
 };
@@ -39,10 +39,66 @@ fn kill_child(run: &Running, name: &str, random: &mut fastrand::Rng) -> bool {
     random.choice(run.children(name)).map(|pid| send(pid, Signal::KILL)).is_some()
 }
 
+/// `TALLYHO_KILLS` says how many, in all. Half go to each of these two tests, in batches that each take [`KILLS`].
+fn seeds() -> std::ops::Range<u64> {
+    let kills = std::env::var("TALLYHO_KILLS").map_or(0, |kills| kills.parse::<u64>().unwrap());
+    4..4 + kills.div_ceil(2 * KILLS as u64).max(1)
+}
+
 #[test]
-fn fifty_random_kills_lose_nothing_and_repeat_nothing_that_was_accepted() {
+fn random_kills_lose_nothing_and_repeat_nothing_that_was_accepted() {
+    seeds().for_each(kill_items_with_files);
+}
+
+#[test]
+fn so_do_random_kills_while_quick_items_wait_on_their_workers() {
+    seeds().for_each(kill_quick_items);
+}
+
+fn kill_quick_items(seed: u64) {
+    const ITEMS: u32 = 20_000;
+    let (batch, mut random) = (Batch::new(""), fastrand::Rng::with_seed(seed));
+    batch.write(
+        "quick.py",
+        "import os, time, tallyho
+ran = os.open('ran', os.O_WRONLY | os.O_APPEND)
+def work(item):
+    time.sleep(0.001 * (not os.path.exists('gate')))
+    os.write(ran, f'{item.id} {item.attempt}\\n'.encode())
+    return {'lines': int(item.id), 'matches': 0}
+tallyho.serve(work)",
+    );
+    let flags = format!("--out run --device cpu --workers 2 --validator {} --resident", minimal());
+    let mut run = batch.start(&format!("exec --range 1..{ITEMS} {flags} -- python3 quick.py"));
+    let progress = || batch.path("ran").metadata().unwrap().len();
+    for _ in 0..KILLS {
+        let goal = progress() + random.u64(500..1500);
+        wait_until("work goes on", || progress() > goal);
+        if random.bool() || !kill_child(&run, "tallyho-worker", &mut random) {
+            run.signal(Signal::KILL);
+            run.wait();
+            run = batch.start("resume run");
+        }
+    }
+    batch.open_gate();
+    run.wait().exits(0);
+    batch.assert_counts(ITEMS, 0, 0);
+    crate::observe::assert_trace_pairs(&batch, "run");
+    assert!((1..10).any(|term| !batch.events(term, "queued").is_empty()), "no item was queued");
+
+    let (outcomes, ran) = (accepted(&batch), batch.ran());
+    assert_eq!(BTreeSet::from_iter(&ran).len(), ran.len(), "an attempt's number was used twice");
+    for (id, attempt) in ran.iter().map(|line| line.split_once(' ').unwrap()) {
+        assert!(attempt.parse::<u64>().unwrap() <= outcomes[id], "{id} ran again after it was accepted");
+    }
+    assert!(
+        batch.records("run").iter().all(|outcome| outcome["id"] == outcome["record"]["lines"].to_string())
+    );
+}
+
+fn kill_items_with_files(seed: u64) {
     let batch = Batch::new(&format!("{ITEM}\n{MINIMAL_RECORD}"));
-    let mut random = fastrand::Rng::with_seed(4);
+    let mut random = fastrand::Rng::with_seed(seed);
     let mut run = batch.start(&Batch::exec(ITEMS, &format!("--workers 2 --validator {}", minimal())));
     wait_until("the run has begun", || !batch.ran().is_empty());
     let (mut kills, mut seen) = (BTreeMap::<&str, usize>::new(), BTreeMap::new());

@@ -1,6 +1,7 @@
 //! Nothing is lost: workers, signals, resume, redo, damage and the repeatable audit.
 
 mod audit;
+mod blame;
 mod chaos;
 mod damage;
 mod disk;

@@ -128,9 +128,9 @@ fn a_file_in_a_newer_format_is_refused_clearly() {
     ] {
         let (file, format) = (format!("run/{file}"), format!("tallyho.{kind}/"));
         let text = batch.read(&file);
-        batch.write(&file, text.replace(&format!("{format}1"), &format!("{format}2")));
+        batch.write(&file, text.replace(&format, &format!("{format}9")));
         for command in ["resume run", "audit run", "records run"] {
-            batch.tallyho(command).exits(2).says(&format!("{format}2")).says("upgrade");
+            batch.tallyho(command).exits(2).says(&format!("{format}9")).says("upgrade");
         }
         batch.write(&file, text);
     }

@@ -19,8 +19,12 @@ pub fn events(scratch: &Scratch, arguments: &str) -> Vec<Value> {
 #[track_caller]
 pub fn assert_trace_pairs(scratch: &Scratch, run: &str) -> BTreeMap<String, Vec<String>> {
     let ends = assert_pairs(&events(scratch, run));
-    let id = |event: &Value| format!("{}.{}", event["attempt"][0], event["attempt"][1]);
-    let started = BTreeSet::from_iter(journalled(scratch, run, "started").iter().map(id));
+    let id = |attempt: &Value| format!("{}.{}", attempt[0], attempt[1]);
+    let events = ["started", "ended"].map(|kind| journalled(scratch, run, kind)).concat();
+    let mut started = BTreeSet::from_iter(events.iter().map(|event| id(&event["attempt"])));
+    for withdrawn in journalled(scratch, run, "withdrawn") {
+        withdrawn["attempts"].as_array().unwrap().iter().for_each(|attempt| _ = started.remove(&id(attempt)));
+    }
     assert_eq!(BTreeSet::from_iter(ends.iter().map(|end| text(&end["id"]))), started);
     let mut by_item = BTreeMap::<_, Vec<_>>::new();
     ends.iter()
@@ -79,7 +83,7 @@ fn every_way_to_end_gives_one_marker() {
             .iter()
             .any(|worker| worker["item"] == "slow" && worker["attempt"] == attempt)
     };
-    let run = begin(&scratch, "--workers 2 --retries 1", 8);
+    let run = begin(&scratch, "--workers 1 --retries 1", 8);
     wait_until("only the slow item is left", || scratch.records("run").len() == 4 && is_at(1));
     let live = events(&scratch, "run");
     assert_eq!(assert_pairs(&live).len(), 7);

@@ -29,13 +29,20 @@ pub fn tools() -> PathBuf {
 pub fn shared_data() -> Option<PathBuf> {
     let path = checkout().join("../shared/subtraction").canonicalize().ok();
     if path.is_none() {
-        skip("../shared/subtraction is absent");
+        say_skipped("../shared/subtraction is absent");
     }
     path
 }
 
-/// Says that the current test cannot run, past the harness's capture of output.
+/// Says that the current test cannot run, which in CI is a failure.
+#[track_caller]
 pub fn skip(why: &str) {
+    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{why}");
+    say_skipped(why);
+}
+
+/// It writes past the harness's capture of output.
+fn say_skipped(why: &str) {
     use std::io::Write;
     let line = format!("SKIPPED {}: {why}\n", thread::current().name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();

@@ -2,11 +2,9 @@
 
 use bytesize::ByteSize;
 use console::measure_text_width;
+use tallyho_core::model::text;
 
-use crate::{
-    author::{Check, Field, Inspection, Kind, Language, Project, Status},
-    model::text,
-};
+use crate::author::{Check, Field, Inspection, Kind, Language, Project, Status};
 
 pub fn next_steps(project: &Project, kind: Kind) -> String {
     let (folder, name) = (project.folder.to_string_lossy(), &project.name);

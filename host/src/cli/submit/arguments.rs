@@ -1,18 +1,73 @@
 //! The options of `submit` that are for `sbatch`, of which tallyho knows only the common ones by name.
 
-use std::{ffi::OsString, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{
     Args, Command,
     error::{ContextKind, ContextValue},
 };
+use tallyho_core::model::Refusal;
 
-use super::SubmitArgs;
 use crate::{
-    cli::flags,
-    model::Refusal,
-    slurm::{Options, spell_out, time},
+    cli::{
+        flags,
+        resume::ResumeArgs,
+        start::{ExecArgs, RunArgs},
+    },
+    launch::slurm::{Options, spell_out, time},
+    run::submit::Task,
 };
+
+#[derive(Debug, clap::Args)]
+pub struct SubmitArgs {
+    /// Start no more items this long before the time limit [default: a tenth of --time, at most 5m]
+    #[arg(long, value_name = "T", value_parser = drain)]
+    pub drain: Option<Duration>,
+    /// How often the job may go back into the queue with work left [default: 3]
+    #[arg(long, value_name = "N")]
+    pub max_requeues: Option<u32>,
+    /// A file for bash to source in the job, with `module load` or `conda activate`; later jobs remember it
+    #[arg(long, value_name = "FILE")]
+    pub setup: Option<PathBuf>,
+    /// Before `resume`: repeat none of the last job's options, nor its --setup
+    #[arg(long)]
+    pub afresh: bool,
+    /// Print the batch script, and submit and write nothing
+    #[arg(long, conflicts_with = "wait")]
+    pub print: bool,
+    /// Wait for the job, through its requeues, and exit as the run does
+    #[arg(long, short = 'W')]
+    pub wait: bool,
+    #[command(flatten)]
+    pub sbatch: SbatchArgs,
+    #[command(subcommand)]
+    pub work: Work,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Work {
+    /// Run a workload on each item of a manifest
+    Run(RunArgs),
+    /// Run your own program on each item of a manifest
+    Exec(ExecArgs),
+    /// Go on with a run, with the options of its last job and any that are given
+    Resume(ResumeArgs),
+}
+
+impl Work {
+    /// With whether JSON is to be printed.
+    pub fn task(self) -> Result<(Task, bool), Refusal> {
+        let (start, json) = match self {
+            Self::Run(args) => args.start()?,
+            Self::Exec(args) => args.start()?,
+            Self::Resume(args) => {
+                let (resume, json) = args.resume();
+                return Ok((Task::Resume(resume.into()), json));
+            }
+        };
+        Ok((Task::Start(start.into()), json))
+    }
+}
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "For sbatch, like any other of its options")]

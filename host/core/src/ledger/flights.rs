@@ -1,0 +1,91 @@
+//! The attempts that have been given out and have not ended.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::model::{AttemptId, SlotId, Term, event::Started};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Flight {
+    pub started: Started,
+    /// When it began, by the clock of its term.
+    pub at: i64,
+    /// An attempt that is ahead of it on its slot has not ended, so it is taken not to have begun.
+    pub is_queued: bool,
+}
+
+#[derive(Default)]
+pub struct Flights {
+    lanes: BTreeMap<(Term, SlotId), Lane>,
+    count: usize,
+}
+
+/// One slot's attempts, in their order.
+#[derive(Default)]
+struct Lane {
+    flights: VecDeque<Flight>,
+    /// Where the output of the last one that ended does.
+    log: u64,
+}
+
+impl Flights {
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Flight> {
+        self.lanes.values().flat_map(|lane| &lane.flights)
+    }
+
+    /// Those that have begun.
+    pub fn running(&self) -> impl Iterator<Item = &Flight> {
+        self.all().filter(|flight| !flight.is_queued)
+    }
+
+    pub fn of_slot(&self, term: Term, slot: SlotId) -> impl Iterator<Item = &Flight> {
+        self.lanes.get(&(term, slot)).into_iter().flat_map(|lane| &lane.flights)
+    }
+
+    pub fn get(&self, slot: SlotId, attempt: AttemptId) -> Option<&Flight> {
+        self.of_slot(attempt.0, slot).find(|flight| flight.started.attempt == attempt)
+    }
+
+    /// A damaged journal may repeat an attempt, which counts once.
+    pub(super) fn add(&mut self, flight: Flight) {
+        let Started { attempt, slot, .. } = flight.started;
+        let lane = self.lanes.entry((attempt.0, slot)).or_default();
+        if lane.flights.back().is_none_or(|last| last.started.attempt < attempt) {
+            lane.flights.push_back(flight);
+            lane.begin_first(flight.at);
+            self.count += 1;
+        }
+    }
+
+    /// It ended `at` this time, and its output at the offset `log`.
+    pub(super) fn remove(
+        &mut self,
+        slot: SlotId,
+        attempt: AttemptId,
+        at: i64,
+        log: Option<u64>,
+    ) -> Option<Flight> {
+        let lane = self.lanes.get_mut(&(attempt.0, slot))?;
+        let place = lane.flights.iter().position(|flight| flight.started.attempt == attempt)?;
+        let flight = lane.flights.remove(place);
+        lane.log = log.unwrap_or(lane.log);
+        lane.begin_first(at);
+        self.count -= 1;
+        flight
+    }
+}
+
+impl Lane {
+    fn begin_first(&mut self, at: i64) {
+        if let Some(first) = self.flights.front_mut().filter(|first| first.is_queued) {
+            (first.is_queued, first.at, first.started.log) = (false, at, self.log);
+        }
+    }
+}

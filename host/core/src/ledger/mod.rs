@@ -1,0 +1,219 @@
+//! The one fold over the journal. A live run, a resume and a report a year later all see a run through it.
+
+mod checkpoint;
+pub mod drift;
+mod flights;
+mod fold;
+mod item;
+mod owner;
+mod run;
+pub mod summary;
+mod witness;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub use flights::{Flight, Flights};
+pub use item::{Checkpoint, Current, ItemState, Judgement};
+pub use owner::Owner;
+pub use run::{Finished, Run};
+pub use summary::Summary;
+pub use witness::Witness;
+
+use crate::{
+    model::{
+        AttemptId, Checks, Digest, ItemIndex, Problem, Settings, SlotId, Stop, Term, Versions,
+        event::{Damage, Finalized, Slot, Stream, TermKind, TermStart},
+    },
+    rundir::Spec,
+};
+
+/// What the journal says so far. It holds states and places, never items or records.
+pub struct Ledger {
+    items_sha256: Digest,
+    /// A segment that was written for other items, of which no event counts.
+    foreign: Option<Term>,
+    items: Vec<ItemState>,
+    pub counts: Counts,
+    pub terms: BTreeMap<Term, TermState>,
+    /// Those of the latest term.
+    pub checks: Checks,
+    pub settings: Settings,
+    /// The last term that set out to judge everything anew. Earlier verdicts are out of date.
+    verdicts_since: Term,
+    pub slots: BTreeMap<(Term, SlotId), SlotState>,
+    pub flights: Flights,
+    pub checkpoints: BTreeMap<ItemIndex, Checkpoint>,
+    /// Those that have not ended, by their first attempts.
+    pub streams: BTreeMap<AttemptId, Stream>,
+    /// What came to light about current outcomes after they were accepted.
+    flags: BTreeMap<ItemIndex, Vec<Arc<Problem>>>,
+    /// About the run as a whole, by the term that found them.
+    pub problems: Vec<(Term, Problem)>,
+    damage: BTreeMap<(Term, u64), Problem>,
+    /// The damage that a resume knew of, and so made up for.
+    noted: BTreeSet<(Term, u64)>,
+    pub program: Versions,
+    /// Every version of the program that made an outcome.
+    versions: Vec<Digest>,
+    kept_versions: BTreeSet<Digest>,
+    pub results: Option<Finalized>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub total: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    /// Outcomes with a verdict that is not out of date.
+    pub judged: u32,
+    /// Those whose verdict has a problem.
+    pub with_problems: u32,
+}
+
+impl Counts {
+    pub fn finished(self) -> u32 {
+        self.succeeded + self.failed
+    }
+
+    pub fn pending(self) -> u32 {
+        self.total - self.finished()
+    }
+
+    pub fn unjudged(self) -> u32 {
+        self.finished() - self.judged
+    }
+}
+
+pub struct TermState {
+    pub start: TermStart,
+    /// The times of its first line and of its last so far.
+    pub began_at: i64,
+    pub last_at: i64,
+    /// How many outcomes it has accepted, and how many verdicts it has given.
+    pub accepted: u32,
+    pub verdicts: u32,
+    pub open_slots: u32,
+    /// It has its final event.
+    pub ended: bool,
+    pub stop: Option<Stop>,
+}
+
+pub struct SlotState {
+    pub slot: Slot,
+    /// Why it gets no more work.
+    pub closed: Option<String>,
+}
+
+impl Ledger {
+    pub fn new(spec: &Spec) -> Self {
+        Self {
+            items_sha256: spec.items.sha256,
+            foreign: None,
+            items: vec![ItemState::default(); spec.items.count as usize],
+            counts: Counts { total: spec.items.count, ..Counts::default() },
+            terms: BTreeMap::new(),
+            checks: spec.checks.clone(),
+            settings: spec.settings.clone(),
+            verdicts_since: Term::FIRST,
+            slots: BTreeMap::new(),
+            flights: Flights::default(),
+            streams: BTreeMap::new(),
+            checkpoints: BTreeMap::new(),
+            flags: BTreeMap::new(),
+            problems: Vec::new(),
+            damage: BTreeMap::new(),
+            noted: BTreeSet::new(),
+            program: Versions::default(),
+            versions: Vec::new(),
+            kept_versions: BTreeSet::new(),
+            results: None,
+        }
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = (ItemIndex, &ItemState)> {
+        (0..).map(ItemIndex).zip(&self.items)
+    }
+
+    /// The items that have an outcome.
+    pub fn outcomes(&self) -> impl Iterator<Item = (ItemIndex, &Current)> {
+        self.items().filter_map(|(index, item)| Some((index, item.current.as_ref()?)))
+    }
+
+    pub fn item(&self, index: ItemIndex) -> Option<&ItemState> {
+        self.items.get(index.get())
+    }
+
+    pub fn current(&self, index: ItemIndex) -> Option<&Current> {
+        self.item(index)?.current.as_ref()
+    }
+
+    /// The verdict on an item's outcome, unless it is out of date.
+    pub fn judgement(&self, index: ItemIndex) -> Option<Judgement> {
+        self.current(index)?.verdict.filter(|verdict| verdict.place.term >= self.verdicts_since)
+    }
+
+    pub fn last_term(&self) -> Option<(Term, &TermState)> {
+        self.terms.last_key_value().map(|(&term, state)| (term, state))
+    }
+
+    pub fn is_open(&self, term: Term, slot: SlotId) -> bool {
+        self.slots.get(&(term, slot)).is_some_and(|state| state.closed.is_none())
+    }
+
+    pub fn slots_of(&self, term: Term) -> impl Iterator<Item = &SlotState> {
+        self.slots.range((term, SlotId(0))..=(term, SlotId(u32::MAX))).map(|(_, state)| state)
+    }
+
+    pub fn damage(&self) -> impl Iterator<Item = Damage> {
+        self.damage.iter().map(|(&(term, offset), problem)| Damage { term, offset, problem: problem.clone() })
+    }
+
+    pub fn flags(&self, index: ItemIndex) -> impl Iterator<Item = &Problem> {
+        self.flags.get(&index).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    fn version_of(&self, current: &Current) -> Option<Digest> {
+        self.versions.get(current.version? as usize).copied()
+    }
+
+    /// The version of the program that made an outcome, if that is not the present one.
+    pub fn stale_version(&self, current: &Current, present: Option<Digest>) -> Option<Digest> {
+        let version = self.version_of(current)?;
+        present.is_some_and(|present| present != version).then_some(version)
+    }
+
+    /// Whether the user has accepted the outcomes of an earlier version of the program.
+    pub fn is_kept(&self, version: Digest) -> bool {
+        self.kept_versions.contains(&version)
+    }
+
+    /// What is wrong with the run as a whole. What has since been made up for is a warning.
+    pub fn run_problems(&self) -> Vec<Problem> {
+        let whole = self.counts.pending() == 0;
+        let damage = self.damage.iter().map(|(place, problem)| {
+            if whole && self.noted.contains(place) {
+                Problem::warning(
+                    problem.code,
+                    format!("{}; every item has an outcome again", problem.message),
+                )
+            } else {
+                problem.clone()
+            }
+        });
+        let last = self.last_term().map(|(term, _)| term);
+        // What an audit found, the next one finds again if it is still so.
+        let is_audit = |term| self.terms.get(term).is_some_and(|state| state.start.kind == TermKind::Audit);
+        let standing = self.problems.iter().filter(|(term, _)| Some(*term) >= last || !is_audit(term));
+        let reported = standing.map(|(term, problem)| {
+            if Some(*term) >= last {
+                problem.clone()
+            } else {
+                Problem::warning(problem.code, format!("in term {term}: {}", problem.message))
+            }
+        });
+        damage.chain(reported).collect()
+    }
+}

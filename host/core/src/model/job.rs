@@ -1,0 +1,115 @@
+//! What the user asked for: the job, how it is checked, and how it is run.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Mpi, Object, Program};
+
+/// What is done to each item. It never changes in the life of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Job {
+    Workload(Workload),
+    Program(Program),
+}
+
+impl Job {
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Program(program) => Some(program),
+            Self::Workload(_) => None,
+        }
+    }
+
+    pub fn mpi(&self) -> Option<Mpi> {
+        self.program()?.mpi
+    }
+}
+
+/// A component under the name that it has in this run. Its bytes are in `components/`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Component {
+    pub name: String,
+    pub sha256: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workload {
+    #[serde(flatten)]
+    pub component: Component,
+    pub version: String,
+    /// It came with the binary that started the run, so its kernels need no `--trust-kernels`.
+    pub bundled: bool,
+    pub has_kernels: bool,
+    pub has_finalizer: bool,
+}
+
+/// How outcomes are judged. A term that changes any of it makes every earlier verdict out of date.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checks {
+    /// The workload's own comes first, under the workload's name.
+    pub validators: Vec<Component>,
+    /// The `--record-schema` file, in `components/`.
+    pub record_schema: Option<Digest>,
+    pub params: Object,
+    /// For one validator on one outcome.
+    pub timeout: Duration,
+    /// In bytes, likewise.
+    pub memory: u64,
+}
+
+impl Checks {
+    /// Then every outcome has the same, empty verdict.
+    pub fn is_empty(&self) -> bool {
+        self.validators.is_empty() && self.record_schema.is_none()
+    }
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self {
+            validators: Vec::new(),
+            record_schema: None,
+            params: Object::new(),
+            timeout: Duration::from_secs(10),
+            memory: 512 << 20,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceChoice {
+    /// GPUs if there are any, else the CPU
+    #[default]
+    Auto,
+    /// GPUs, or an error
+    Cuda,
+    /// The CPU, even where there are GPUs
+    Cpu,
+}
+
+/// How items are run. Each term inherits these from the one before, and may change them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub device: DeviceChoice,
+    /// In all, over every node.
+    pub workers: Option<u32>,
+    pub workers_per_gpu: Option<u32>,
+    pub gpus_per_item: Option<u32>,
+    pub item_timeout: Option<Duration>,
+    pub grace: Option<Duration>,
+    pub retries: u32,
+    pub max_failures: Option<u32>,
+    pub hash_inputs: bool,
+    pub trust_kernels: bool,
+}
+
+impl Settings {
+    /// How long a process has between SIGTERM and SIGKILL, or to finish what it writes.
+    pub fn grace(&self) -> Duration {
+        self.grace.unwrap_or(Duration::from_secs(10))
+    }
+}

@@ -1,0 +1,44 @@
+//! What wasmtime generates from `wit/`, but for arrays and compute, which generate their own.
+
+wasmtime::component::bindgen!({
+    path: ["../../wit/checks", "../../wit/workload"],
+    inline: "
+        package tallyho:host;
+        world glue {
+            import tallyho:checks/diagnostics@1.0.0;
+            import tallyho:checks/files@1.0.0;
+            import tallyho:workload/outcomes@0.1.0;
+            import tallyho:workload/outputs@0.1.0;
+            import tallyho:workload/phases@0.1.0;
+            export tallyho:checks/validator@1.0.0;
+            export tallyho:checks/parameters@1.0.0;
+            export tallyho:workload/workload@0.1.0;
+            export tallyho:workload/plan@0.1.0;
+            export tallyho:workload/finalize@0.1.0;
+        }
+    ",
+    world: "tallyho:host/glue",
+    imports: { default: trappable },
+});
+
+pub use self::tallyho::{
+    checks::{
+        diagnostics,
+        files::{self, Source},
+    },
+    workload::{
+        outcomes, outputs, phases,
+        types::{self, Failure, Task},
+    },
+};
+pub use exports::tallyho::{
+    checks::{
+        parameters,
+        validator::{self, Finding, Severity},
+    },
+    workload::{
+        finalize,
+        plan::{self, PlannedItem},
+        workload::{self, CudaSource, Description},
+    },
+};

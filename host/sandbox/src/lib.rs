@@ -1,0 +1,29 @@
+//! Runs components: narrows wasmtime to what we use, and gives guests the host's interfaces.
+//!
+//! Memory, stack and the size of replies are limited here. Time is not: only workers and checkers run
+//! guests, and ending the process is the one thing that also stops a guest that waits in a host call.
+
+mod access;
+mod arrays;
+mod bindings;
+mod budget;
+mod compute;
+mod console;
+mod devices;
+mod engine;
+mod fault;
+mod format;
+mod guest;
+mod imports;
+pub mod schema;
+mod spans;
+mod state;
+
+pub use access::Access;
+pub use bindings::{CudaSource, Description, Failure, Finding, PlannedItem, Severity, Source, Task};
+pub use devices::Compute;
+pub use engine::Sandbox;
+pub use fault::Fault;
+pub use guest::{Guest, Instance};
+pub use spans::Spans;
+pub use state::{Outcomes, State};

@@ -1,0 +1,58 @@
+//! What is left of a term once its agents have gone: the checks over the whole run, and the finalizer.
+
+use tallyho_core::{
+    ledger::drift,
+    model::{Stop, event::TermKind},
+    rundir::control::{self, Ask},
+};
+use tokio::time;
+
+use super::{
+    Fatal, OwnedRun, Signals, TermPlan, finalize,
+    machine::{Machine, Store},
+    recovery, shell, version,
+};
+
+/// Gives the reason if the term leaves something undone.
+pub async fn conclude(
+    owned: &mut OwnedRun,
+    plan: &TermPlan,
+    machine: &Machine,
+    signals: &mut Signals,
+) -> Result<Option<Stop>, Fatal> {
+    version::look_again(owned, plan.kind)?;
+    let mut stop = None;
+    if machine.stop().is_none() {
+        check_outputs(owned, plan.kind)?;
+        let (dir, term) = (owned.run.dir.clone(), owned.term());
+        let cancel = async {
+            while !control::receive(&dir, term).iter().any(|(_, ask)| matches!(ask, Ask::Cancel(_))) {
+                time::sleep(shell::ROUND).await;
+            }
+        };
+        stop = tokio::select! {
+            biased;
+            finalized = finalize::run(owned, plan) => finalized?,
+            (stop, _) = signals.next(None) => Some(stop),
+            () = cancel => Some(shell::cancelled()),
+        };
+    }
+    owned.sync()?;
+    recovery::complete_renames(owned)?;
+    Ok(stop.or_else(|| machine.why_unfinished(owned)))
+}
+
+fn check_outputs(owned: &mut OwnedRun, kind: TermKind) -> Result<(), Fatal> {
+    // Outputs of pending items may be a live owner's, or wait for `resume` to set them aside.
+    if kind == TermKind::Audit
+        && owned.run.ledger.counts.pending() == 0
+        && let Some(problem) = drift::strays(&owned.run)?
+    {
+        owned.report(problem)?;
+    }
+    if owned.run.spec.job.program().is_some_and(|program| !program.outputs.is_empty()) {
+        owned.flush()?;
+        drift::shared_outputs(&owned.run)?.into_iter().try_for_each(|flag| owned.record(flag))?;
+    }
+    Ok(())
+}

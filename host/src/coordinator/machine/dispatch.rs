@@ -1,0 +1,333 @@
+//! Joins the scheduler to the journal and the agents: opens and closes slots, and starts and ends attempts.
+
+use std::collections::BTreeSet;
+
+use tallyho_core::{
+    ledger::Flight,
+    model::{
+        AttemptId, Code, Device, ItemIndex, Problem, SlotId,
+        event::{Attempted, Event, Fate, Slot, Started},
+        text,
+    },
+    rundir::RunDir,
+    schedule::{Closure, Ending, GpuId, Grant, Scheduler, Start},
+};
+
+use super::{
+    ITEMS_A_LINE, Store,
+    commits::{Accepted, Commits},
+    endings,
+    outbox::Outbox,
+};
+use crate::{
+    coordinator::Fatal,
+    protocol::{
+        agent::{NodeId, ToAgent},
+        devices::SlotPlan,
+        worker::{FrozenTask, Handover, History, Task},
+    },
+};
+
+pub struct Dispatcher {
+    pub scheduler: Scheduler,
+    pub outbox: Outbox,
+    pub commits: Commits,
+    /// By slot: the node of its worker, and then those of its devices. Only under `--mpi` do they differ.
+    nodes: Vec<(NodeId, Vec<NodeId>)>,
+    /// By their [`GpuId`].
+    gpus: Vec<(NodeId, Device)>,
+}
+
+impl Dispatcher {
+    pub fn new(scheduler: Scheduler) -> Self {
+        let (outbox, commits, nodes, gpus) = Default::default();
+        Self { scheduler, outbox, commits, nodes, gpus }
+    }
+
+    /// Journals a slot on `node`, which is the `number`th there.
+    pub fn open(
+        &mut self,
+        store: &mut dyn Store,
+        (node, host): (NodeId, &str),
+        number: usize,
+        plan: &SlotPlan,
+    ) -> Result<Slot, Fatal> {
+        let id = self.nodes.len();
+        let slot = Slot {
+            slot: SlotId(id as u32),
+            worker: format!("{host}/{number}"),
+            devices: plan.devices.clone(),
+            log: format!("{:04}-{}-{id}.log", store.term().0, host.replace('/', "-")),
+        };
+        store.record(Event::Slot(slot.clone()))?;
+        let home = |device: &Device| (device.host != host).then(|| self.outbox.find(&device.host)).flatten();
+        let homes = Vec::from_iter(plan.devices.iter().map(|device| home(device).unwrap_or(node)));
+        let mut gpus = Vec::new();
+        for (&home, device) in homes.iter().zip(&plan.devices).filter(|(_, device)| device.uuid.is_some()) {
+            if self.gpu_id(device).is_none() {
+                self.gpus.push((home, device.clone()));
+            }
+            gpus.extend(self.gpu_id(device));
+        }
+        self.scheduler.add_slot(node.0, gpus);
+        self.nodes.push((node, homes));
+        Ok(slot)
+    }
+
+    fn gpu_id(&self, device: &Device) -> Option<GpuId> {
+        self.gpus.iter().position(|(_, known)| known.uuid == device.uuid).map(|at| GpuId(at as u32))
+    }
+
+    /// Journals and sends the attempts of a grant. The `capture` profiles the one that starts at once.
+    pub fn give(&mut self, store: &mut dyn Store, grant: Grant, capture: Option<u32>) -> Result<(), Fatal> {
+        let Grant { slot, first, start, queued } = grant;
+        let items = start.iter().map(|start| start.item).chain(queued.iter().copied());
+        let task = |(item, attempt)| task(store, item, attempt, capture.is_some());
+        let tasks = items.zip(first.onwards()).map(task).collect::<Result<Vec<_>, _>>()?;
+        if let (Some(Start { item, alone, log }), Some(task)) = (start, tasks.first()) {
+            let (number, resumes) = (task.number, task.history.state != Handover::None);
+            store.record(Event::Started(Started {
+                item,
+                attempt: first,
+                number,
+                slot,
+                log,
+                alone,
+                resumes,
+                capture,
+            }))?;
+        }
+        if let Some(task) = tasks.get(tasks.len() - queued.len()) {
+            store.record(Event::Queued { slot, first: task.attempt, items: queued })?;
+        }
+        self.outbox.send(self.nodes[slot.get()].0, ToAgent::Run { slot, tasks });
+        Ok(())
+    }
+
+    pub fn withdraw(
+        &mut self,
+        store: &mut dyn Store,
+        slot: SlotId,
+        attempts: &[AttemptId],
+    ) -> Result<(), Fatal> {
+        let flights = attempts.iter().filter_map(|&attempt| store.ledger().flights.get(slot, attempt));
+        let (items, attempts): (Vec<_>, Vec<_>) =
+            flights.map(|it| (it.started.item, it.started.attempt)).unzip();
+        if !attempts.is_empty() {
+            store.record(Event::Withdrawn { slot, attempts })?;
+        }
+        items.into_iter().rev().for_each(|item| self.scheduler.reopened(store.ledger(), item));
+        Ok(())
+    }
+
+    /// Takes what `node` reports of an attempt, unless that has already ended.
+    pub fn reported(
+        &mut self,
+        store: &mut dyn Store,
+        node: NodeId,
+        (slot, attempt): (SlotId, AttemptId),
+        ending: Ending,
+        result: Attempted,
+    ) -> Result<(), Fatal> {
+        let Some(&Flight { started, .. }) = store.ledger().flights.get(slot, attempt) else {
+            self.outbox.send(node, ToAgent::Forget(attempt));
+            return store.record(Event::Refused { attempt });
+        };
+        self.end(store, &started, ending, result, Some(node))
+    }
+
+    fn end(
+        &mut self,
+        store: &mut dyn Store,
+        started: &Started,
+        ending: Ending,
+        result: Attempted,
+        holder: Option<NodeId>,
+    ) -> Result<(), Fatal> {
+        let (Started { item, attempt, slot, .. }, fate) =
+            (*started, self.scheduler.fate(store.ledger(), started, ending));
+        let (frozen, state) = (store.item(item)?, result.state);
+        let error = endings::record(store, started, frozen.id.clone(), fate, result)?;
+        if let Some(current) = store.ledger().current(item).filter(|_| fate == Fate::Accepted) {
+            let (publication, id) = (&mut self.commits.publication, &frozen.id);
+            publication.renames.extend(current.staging.map(|staging| (staging, RunDir::outputs_of(id))));
+            publication
+                .spent
+                .extend(state.filter(|_| current.succeeded).map(|folder| RunDir::state_of(id, folder)));
+            let bytes = current.place.length as usize + frozen.fields.as_str().len();
+            self.commits.add(Accepted { item, attempt, error, holder, bytes });
+        } else if let Some(node) = holder {
+            self.outbox.send(node, ToAgent::Forget(attempt));
+        }
+
+        let consequences = self.scheduler.ended(store.ledger(), started, ending, fate);
+        if let Some(closure) = consequences.closure {
+            let (worker, failures) = (worker(store, slot), closure.failures.len());
+            let reason = format!(
+                "worker {worker} failed {failures} attempts in a row, of items that other workers finish, and gets no more work"
+            );
+            store.report(Problem::warning(Code::WorkerUnfit, &reason))?;
+            self.close_and_refund(store, closure, &reason)?;
+        }
+        self.probe(consequences.probes);
+        Ok(())
+    }
+
+    /// A worker says which devices it really has. It gets no work unless they are the planned ones.
+    pub fn ready(&mut self, store: &mut dyn Store, slot: SlotId, devices: &[Device]) -> Result<(), Fatal> {
+        let planned = store.ledger().slots.get(&(store.term(), slot)).map(|state| &state.slot.devices);
+        let Some(planned) = planned.filter(|planned| !Device::same(planned, devices)) else { return Ok(()) };
+        let list = |devices: &[Device]| Vec::from_iter(devices.iter().map(Device::to_string)).join(", ");
+        let message = format!("a worker that was to have {} has {}", list(planned), list(devices));
+        store.report(Problem::error(Code::DeviceMismatch, &message))?;
+        self.close(store, slot, &message, Ending::Interrupted)
+    }
+
+    pub fn retired(&mut self, store: &mut dyn Store, slot: SlotId, reason: &str) -> Result<(), Fatal> {
+        // Workers tend to be unfit for one reason, which is said once.
+        let warning = Problem::warning(Code::WorkerUnfit, reason);
+        if !store.ledger().problems.iter().any(|(term, said)| *term == store.term() && *said == warning) {
+            store.report(warning)?;
+        }
+        let unsent = store.ledger().flights.of_slot(store.term(), slot).map(|flight| flight.started.attempt);
+        let unsent = Vec::from_iter(unsent);
+        self.withdraw(store, slot, &unsent)?;
+        self.close(store, slot, reason, Ending::Interrupted)?;
+        let doubted = self.scheduler.doubt(slot);
+        self.probe(doubted);
+        Ok(())
+    }
+
+    /// A GPU whose node has left is taken for healthy, as nobody is left to probe it.
+    pub fn probe(&mut self, gpus: Vec<GpuId>) {
+        for gpu in gpus {
+            let (node, device) = &self.gpus[gpu.0 as usize];
+            if !self.outbox.send(*node, ToAgent::Probe(device.clone())) {
+                self.scheduler.probed(gpu, true);
+            }
+        }
+    }
+
+    pub fn probed(
+        &mut self,
+        store: &mut dyn Store,
+        device: &Device,
+        fault: Option<String>,
+    ) -> Result<(), Fatal> {
+        let closure = self.gpu_id(device).and_then(|gpu| self.scheduler.probed(gpu, fault.is_none()));
+        let Some((closure, fault)) = closure.zip(fault) else { return Ok(()) };
+        let message = format!("{device} failed its probe and gets no more work: {fault}");
+        store.report(Problem::warning(Code::DeviceQuarantined, message))?;
+        self.close_and_refund(store, closure, &format!("{device} was quarantined"))
+    }
+
+    /// The slots that reach to a node are gone, and their attempts end thus.
+    pub fn node_left(
+        &mut self,
+        store: &mut dyn Store,
+        node: NodeId,
+        why: &str,
+        ending: Ending,
+    ) -> Result<(), Fatal> {
+        let reaches =
+            |(_, (own, homes)): &(u32, &(NodeId, Vec<NodeId>))| *own == node || homes.contains(&node);
+        for slot in Vec::from_iter((0..).zip(&self.nodes).filter(reaches).map(|(slot, _)| SlotId(slot))) {
+            match ending {
+                Ending::Lost => self.close(store, slot, why, ending)?,
+                _ => self.end_flights(store, slot, why, ending)?,
+            }
+        }
+        for (gpu, _) in (0..).zip(&self.gpus).filter(|(_, (home, _))| *home == node) {
+            self.scheduler.probed(GpuId(gpu), true);
+        }
+        Ok(())
+    }
+
+    fn close(
+        &mut self,
+        store: &mut dyn Store,
+        slot: SlotId,
+        reason: &str,
+        ending: Ending,
+    ) -> Result<(), Fatal> {
+        if !store.ledger().is_open(store.term(), slot) {
+            return Ok(());
+        }
+        self.outbox.send(self.nodes[slot.get()].0, ToAgent::Close(slot));
+        store.record(Event::SlotClosed { slot, reason: reason.to_owned() })?;
+        self.end_flights(store, slot, reason, ending)
+    }
+
+    /// What was queued costs nothing.
+    fn end_flights(
+        &mut self,
+        store: &mut dyn Store,
+        slot: SlotId,
+        why: &str,
+        ending: Ending,
+    ) -> Result<(), Fatal> {
+        for flight in Vec::from_iter(store.ledger().flights.of_slot(store.term(), slot).copied()) {
+            let ending = if flight.is_queued { Ending::Interrupted } else { ending };
+            self.end(store, &flight.started, ending, endings::unseen(&flight, why), None)?;
+        }
+        Ok(())
+    }
+
+    fn close_and_refund(
+        &mut self,
+        store: &mut dyn Store,
+        closure: Closure,
+        reason: &str,
+    ) -> Result<(), Fatal> {
+        let (mut refunded, mut reopened) = (Vec::new(), BTreeSet::new());
+        for failure in closure.failures {
+            match store.ledger().current(failure.item) {
+                None => refunded.push((failure.item, failure.fate)),
+                Some(current) if !current.succeeded => drop(reopened.insert(failure.item)),
+                Some(_) => {}
+            }
+        }
+        for charges in refunded.chunks(ITEMS_A_LINE) {
+            store.record(Event::Refunded(charges.into()))?;
+        }
+        if !reopened.is_empty() {
+            tracing::info!("reopened {}, uncharged", text::count(reopened.len(), "item"));
+        }
+        for items in Vec::from_iter(reopened).chunks(ITEMS_A_LINE) {
+            store.record(Event::Reopened { items: items.into(), reason: reason.to_owned() })?;
+            items.iter().rev().for_each(|&item| self.scheduler.reopened(store.ledger(), item));
+        }
+        closure.slots.into_iter().try_for_each(|slot| self.close(store, slot, reason, Ending::Interrupted))
+    }
+
+    /// Without retries, nothing can show that a slot is broken. But the user may guess.
+    pub fn warn_of_lone_failures(&self, store: &mut dyn Store) -> Result<(), Fatal> {
+        for (slot, failures) in self.scheduler.lone_failures() {
+            if store.ledger().is_open(store.term(), slot) && store.ledger().counts.failed > 0 {
+                let (worker, resume) = (worker(store, slot), store.command("resume"));
+                let message = format!(
+                    "worker {worker} failed all its {failures} attempts, while others succeeded; \
+                     `{resume} --redo failed --retries 1` tries failures elsewhere"
+                );
+                store.report(Problem::warning(Code::WorkerUnfit, message))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn worker(store: &dyn Store, slot: SlotId) -> String {
+    store.ledger().slots.get(&(store.term(), slot)).map(|state| state.slot.worker.clone()).unwrap_or_default()
+}
+
+fn task(store: &dyn Store, index: ItemIndex, attempt: AttemptId, profile: bool) -> Result<FrozenTask, Fatal> {
+    let (item, earlier) = (store.item(index)?, store.ledger().item(index).copied().unwrap_or_default());
+    let state = match store.ledger().checkpoints.get(&index) {
+        Some(saved) if !store.has_files(&RunDir::state_of(&item.id, saved.folder)) => Handover::None,
+        Some(saved) if saved.is_contested => Handover::Copy(saved.folder),
+        Some(saved) => Handover::InPlace(saved.folder),
+        None => Handover::None,
+    };
+    let (number, history) = (earlier.attempts + 1, History { state, is_redo: earlier.is_redo });
+    Ok(Task { index, attempt, number, item, history, profile })
+}

@@ -1,0 +1,382 @@
+//! The coordinator as a state machine: inputs go in, and journal events and effects come out.
+//!
+//! It has no clock, socket or thread, and reaches the run only through a [`Store`]. So the simulation drives this very
+//! code. A caller gives it any number of inputs, has it [`advance`](Machine::advance), writes the journal, and only
+//! then carries out the effects.
+
+mod capture;
+mod commits;
+mod dispatch;
+pub mod endings;
+mod judging;
+mod outbox;
+mod placing;
+#[cfg(test)]
+mod simulation;
+mod stopping;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use capture::Captures;
+pub use commits::PACE;
+use dispatch::Dispatcher;
+use judging::Judging;
+pub use outbox::{Effect, Publication};
+pub use store::{ITEMS_A_LINE, Store};
+use tallyho_core::{
+    model::{
+        AttemptId, Code, ItemIndex, Job, Problem, Recheck, SlotId, Stop, Urgency,
+        event::{CaptureScope, Event, TermKind},
+        text,
+    },
+    schedule::{Ending, Leeway, Policy, Scheduler},
+};
+
+use super::Fatal;
+use crate::protocol::{
+    agent::{FromAgent, NodeId, ToAgent},
+    devices::Inventory,
+};
+
+/// Work waits this long after the first worker is ready for the others, so that a short batch is spread too.
+const GATHERING: Duration = Duration::from_secs(3);
+/// How long a retry waits for another slot, if its own is idle and has worked.
+const STALL: Duration = Duration::from_secs(3);
+/// How long agents get to hash what was finished, beyond the time that their programs may take to end.
+pub const FAREWELL: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub enum Input {
+    Joined(NodeId, Box<Inventory>),
+    AllJoined,
+    Message(NodeId, FromAgent),
+    Left {
+        node: NodeId,
+        why: Option<String>,
+    },
+    Problem(Problem),
+    Stop(Stop, Urgency),
+    Committed,
+    /// These outcomes' files no longer look as they were recorded.
+    Swept(Vec<(ItemIndex, AttemptId)>),
+}
+
+/// They come in this order, and a stop skips some.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Phase {
+    Joining,
+    /// The first workers of these slots have neither greeted nor failed.
+    Gathering {
+        starting: BTreeSet<SlotId>,
+        until: Option<Duration>,
+    },
+    Working,
+    /// All is done, and the files of all outcomes are looked at once more.
+    Sweeping,
+    /// Those whose files have changed are judged again.
+    Rechecking,
+    /// The agents have been told to halt, and are given up at this time.
+    Dismissing {
+        until: Duration,
+    },
+    Over,
+}
+
+pub struct Machine {
+    kind: TermKind,
+    job: Job,
+    phase: Phase,
+    /// Since the term began, less any time for which it was suspended.
+    now: Duration,
+    /// When an attempt last ended.
+    last_end: Duration,
+    /// The first reason stands, and the greatest urgency.
+    stop: Option<(Stop, Urgency)>,
+    dispatcher: Dispatcher,
+    judging: Judging,
+    captures: Captures,
+    /// The batch system would not start some slot.
+    was_refused: bool,
+    /// The malformed validators that the user has been told of.
+    announced: Vec<Problem>,
+}
+
+impl Machine {
+    /// For a term that has begun, and is to run the `pending` items, which come with their weights.
+    pub fn new(store: &dyn Store, kind: TermKind, job: Job, pending: Vec<(ItemIndex, f64)>) -> Self {
+        let (ledger, mut judging) = (store.ledger(), Judging::default());
+        let unjudged = ledger.outcomes().filter(|&(item, _)| ledger.judgement(item).is_none());
+        judging.add_older(unjudged.map(|(item, current)| (item, current.attempt)));
+        let policy = Policy { retries: ledger.settings.retries, max_failures: ledger.settings.max_failures };
+        Self {
+            kind,
+            phase: Phase::Joining,
+            now: Duration::ZERO,
+            last_end: Duration::ZERO,
+            stop: None,
+            dispatcher: Dispatcher::new(Scheduler::new(ledger, store.term(), policy, pending)),
+            judging,
+            captures: Captures::new(&job),
+            job,
+            was_refused: false,
+            announced: Vec::new(),
+        }
+    }
+
+    pub fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    pub fn stop(&self) -> Option<&(Stop, Urgency)> {
+        self.stop.as_ref()
+    }
+
+    pub fn handle(&mut self, store: &mut dyn Store, input: Input) -> Result<(), Fatal> {
+        let outbox = &mut self.dispatcher.outbox;
+        match input {
+            Input::Joined(node, inventory) if self.phase == Phase::Joining => {
+                let facts = serde_json::to_value(&inventory).unwrap_or_default();
+                store.record(Event::Node { host: inventory.host.clone(), facts })?;
+                outbox.nodes.insert(node, *inventory);
+            }
+            Input::Joined(latecomer, _) => outbox.effects.push(Effect::Disconnect(latecomer)),
+            Input::AllJoined if self.phase == Phase::Joining => self.place(store)?,
+            Input::AllJoined => {}
+            Input::Message(node, message) if outbox.nodes.contains_key(&node) => {
+                self.hear(store, node, message)?
+            }
+            Input::Message(..) => {}
+            Input::Left { node, why } => self.node_left(store, node, why)?,
+            Input::Problem(problem) => store.report(problem)?,
+            Input::Stop(stop, urgency) => self.begin_stop(store, stop, urgency),
+            Input::Committed => {
+                let outcomes = self.dispatcher.commits.committed();
+                self.judging.add_committed(store, &mut self.dispatcher.outbox, outcomes);
+            }
+            Input::Swept(changed) if self.phase == Phase::Sweeping => {
+                self.judging.add_older(changed);
+                self.phase = Phase::Rechecking;
+            }
+            Input::Swept(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Begins a capture, or gives the reason why not.
+    pub fn capture(
+        &mut self,
+        store: &mut dyn Store,
+        scope: CaptureScope,
+        request: Option<String>,
+    ) -> Result<Option<String>, Fatal> {
+        self.captures.begin(store, scope, request, self.now)
+    }
+
+    /// Acts on all that has changed by `now`.
+    pub fn advance(&mut self, store: &mut dyn Store, now: Duration) -> Result<Vec<Effect>, Fatal> {
+        self.now = now;
+        self.act(store)?;
+        while self.move_on(store)? {
+            self.act(store)?;
+        }
+        Ok(mem::take(&mut self.dispatcher.outbox.effects))
+    }
+
+    /// Once it is over: the reason, if it has left something undone.
+    pub fn why_unfinished(&self, store: &dyn Store) -> Option<Stop> {
+        let stop = self.stop.as_ref().map(|(stop, _)| stop.clone());
+        stop.or_else(|| {
+            stopping::why_unfinished(store, &self.dispatcher.scheduler, self.kind, self.was_refused)
+        })
+    }
+
+    /// A resident program may take one grace time to exit, and what it leaves behind two more.
+    pub fn farewell(&self, store: &dyn Store) -> Duration {
+        let graces = self.job.program().map_or(0, |program| if program.resident { 3 } else { 1 });
+        FAREWELL + store.ledger().settings.grace() * graces
+    }
+
+    fn act(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
+        self.judging.record_cleared(store)?;
+        self.captures.advance(store, self.now, self.phase == Phase::Over)?;
+        if matches!(self.phase, Phase::Working | Phase::Sweeping | Phase::Rechecking) {
+            let is_held = self.stop.is_some() || self.judging.is_behind(self.dispatcher.commits.backlog());
+            // A capture holds whole attempts, so it must know when each begins.
+            let leeway = Leeway {
+                may_queue: !self.captures.is_running(),
+                is_stalled: self.now >= self.last_end + STALL,
+            };
+            while !is_held && let Some(grant) = self.dispatcher.scheduler.grant(store.ledger(), leeway) {
+                self.dispatcher.give(store, grant, self.captures.admit(self.now))?;
+            }
+            let doubted = self.dispatcher.scheduler.last_doubts(store.ledger());
+            self.dispatcher.probe(doubted);
+        }
+        let hurry = self.is_work_over(store);
+        self.dispatcher.commits.advance(&mut self.dispatcher.outbox, self.now, hurry);
+        match self.phase {
+            Phase::Dismissing { .. } | Phase::Over => Ok(()),
+            Phase::Rechecking => self.judging.feed(store, &mut self.dispatcher.outbox, Recheck::AtEnd),
+            _ => self.judging.feed(store, &mut self.dispatcher.outbox, Recheck::DuringWork),
+        }
+    }
+
+    /// Enters the next phase, if its time has come.
+    fn move_on(&mut self, store: &mut dyn Store) -> Result<bool, Fatal> {
+        let Dispatcher { outbox, commits, .. } = &self.dispatcher;
+        let is_quiet = self.is_work_over(store) && commits.is_idle() && self.judging.is_idle();
+        let (counts, first_node) = (store.ledger().counts, outbox.nodes.keys().next().copied());
+        match (&self.phase, first_node) {
+            (Phase::Gathering { starting, until }, _) => {
+                let is_starting = |slot: &SlotId| store.ledger().is_open(store.term(), *slot);
+                if !is_quiet && starting.iter().any(is_starting) && until.is_none_or(|until| self.now < until)
+                {
+                    return Ok(false);
+                }
+                self.phase = Phase::Working;
+            }
+            (Phase::Working, _) if is_quiet => {
+                // A drain that has let the last item finish has nothing left to stop.
+                self.stop.take_if(|_| counts.pending() + counts.unjudged() == 0);
+                self.dispatcher.warn_of_lone_failures(store)?;
+                if self.stop.is_some() || self.kind == TermKind::Audit {
+                    self.dismiss(store);
+                } else {
+                    self.phase = Phase::Sweeping;
+                    self.dispatcher.outbox.effects.push(Effect::Sweep);
+                }
+            }
+            (Phase::Sweeping, _) if self.stop.is_some() => self.phase = Phase::Rechecking,
+            (Phase::Joining | Phase::Rechecking, _) if is_quiet => self.dismiss(store),
+            (&Phase::Dismissing { until }, Some(late)) if self.now >= until => {
+                self.node_left(store, late, None)?
+            }
+            (Phase::Dismissing { .. }, None) if commits.is_idle() => {
+                endings::end_all_streams(store)?;
+                self.phase = Phase::Over;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn is_work_over(&self, store: &dyn Store) -> bool {
+        let (scheduler, ledger) = (&self.dispatcher.scheduler, store.ledger());
+        let may_go_on = self.phase == Phase::Joining || scheduler.can_start(ledger);
+        !scheduler.is_busy(ledger) && (self.stop.is_some() || !may_go_on)
+    }
+
+    fn is_dismissed(&self) -> bool {
+        matches!(self.phase, Phase::Dismissing { .. } | Phase::Over)
+    }
+
+    fn place(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
+        let settings = store.ledger().settings.clone();
+        let placed = placing::place(store, &mut self.dispatcher, &self.job, &settings)?;
+        self.dispatcher.outbox.nodes.keys().for_each(|&node| self.judging.open(node));
+        self.phase = Phase::Working;
+        match placed {
+            Ok(starting) => self.phase = Phase::Gathering { starting, until: None },
+            Err(stop) => self.begin_stop(store, stop, Urgency::Drain),
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, store: &mut dyn Store, node: NodeId, message: FromAgent) -> Result<(), Fatal> {
+        match message {
+            FromAgent::Ready { slot, devices } => {
+                if let Phase::Gathering { starting, until } = &mut self.phase {
+                    starting.remove(&slot);
+                    until.get_or_insert(self.now + GATHERING);
+                }
+                self.dispatcher.ready(store, slot, &devices)?;
+            }
+            FromAgent::Wants { slot, credit } => self.dispatcher.scheduler.offer(slot, credit),
+            FromAgent::Withdrawn { slot, attempts } => self.dispatcher.withdraw(store, slot, &attempts)?,
+            FromAgent::Ended { slot, attempt, ending, result } => {
+                self.last_end = self.now;
+                // Whatever stopped the run may have stopped this attempt a moment sooner.
+                let is_excused = self.is_dismissed() && matches!(ending, Ending::Failed | Ending::Lost);
+                let ending = if is_excused { Ending::Interrupted } else { ending };
+                self.dispatcher.reported(store, node, (slot, attempt), ending, *result)?;
+            }
+            FromAgent::Doubted { slot, attempts: Some(span), problem } => {
+                endings::doubt(store, slot, span, problem)?
+            }
+            FromAgent::Doubted { attempts: None, problem, .. } => store.report(problem)?,
+            FromAgent::Stream(stream) => store.record(Event::Stream(stream))?,
+            FromAgent::StreamEnded { since, last, is_orderly } => {
+                endings::end_stream(store, since, last, is_orderly)?
+            }
+            FromAgent::Warning(problem) => store.record(Event::Problem(problem))?,
+            FromAgent::Retired { slot, reason, is_refusal } => {
+                self.was_refused |= is_refusal;
+                self.dispatcher.retired(store, slot, &reason)?;
+            }
+            FromAgent::Probed { device, fault } => self.dispatcher.probed(store, &device, fault)?,
+            FromAgent::Judged(verdict) => self.judging.judged(store, node, verdict)?,
+            FromAgent::Malformed(problem) if self.announced.contains(&problem) => {}
+            FromAgent::Malformed(problem) => {
+                let (audit, Problem { code, message, validator, .. }) = (store.command("audit"), &problem);
+                let name = text::shell_word(validator.as_deref().unwrap_or("NAME"));
+                tracing::warn!(
+                    "{code}: {message}\n  the run goes on but cannot pass; afterwards: {audit} --validator {name}=FIXED.wasm"
+                );
+                self.announced.push(problem);
+            }
+            FromAgent::Post(message) => {
+                // If that node is lost, all have been told so.
+                if let Some(node) = self.dispatcher.outbox.find(&message.to.host) {
+                    self.dispatcher.outbox.send(node, ToAgent::Post(message));
+                }
+            }
+            FromAgent::Stop(stop) => self.begin_stop(store, stop, Urgency::Halt),
+        }
+        Ok(())
+    }
+
+    fn node_left(&mut self, store: &mut dyn Store, node: NodeId, why: Option<String>) -> Result<(), Fatal> {
+        let Some(Inventory { host, .. }) = self.dispatcher.outbox.nodes.remove(&node) else { return Ok(()) };
+        self.dispatcher.outbox.effects.push(Effect::Disconnect(node));
+        self.judging.close(node);
+        if self.is_dismissed() {
+            return self.dispatcher.node_left(store, node, "the attempt was stopped", Ending::Interrupted);
+        }
+        let why = format!("the node {host} was lost: {}", why.as_deref().unwrap_or("its agent left"));
+        store.report(Problem::warning(Code::NodeLost, &why))?;
+        self.dispatcher.node_left(store, node, &why, Ending::Lost)?;
+        if self.job.mpi().is_some() {
+            self.dispatcher.outbox.send_all(|| ToAgent::Lost(host.clone()));
+        }
+        Ok(())
+    }
+
+    fn begin_stop(&mut self, store: &dyn Store, stop: Stop, urgency: Urgency) {
+        if self.stop.as_ref().is_some_and(|(_, so_far)| urgency <= *so_far) {
+            return;
+        }
+        stopping::announce(store, &self.job, &stop, urgency);
+        self.stop.get_or_insert((stop, urgency)).1 = urgency;
+        self.judging.forget_older();
+        match urgency {
+            Urgency::Drain if self.kind != TermKind::Audit => {
+                self.dispatcher.outbox.send_all(|| ToAgent::Recall)
+            }
+            Urgency::Drain | Urgency::Halt => self.dismiss(store),
+            Urgency::Kill => {
+                self.phase = Phase::Dismissing { until: self.now + FAREWELL };
+                self.dispatcher.outbox.send_all(|| ToAgent::Kill);
+            }
+        }
+    }
+
+    fn dismiss(&mut self, store: &dyn Store) {
+        if !self.is_dismissed() {
+            self.phase = Phase::Dismissing { until: self.now + self.farewell(store) };
+            self.dispatcher.outbox.send_all(|| ToAgent::Halt);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! An agent that keeps to the protocol and does no work, with its link to the coordinator.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use tallyho_core::{
+    model::{
+        AttemptId, Device, ErrorKind, ItemError, ItemIndex, LogRange, SlotId,
+        event::{Attempted, Verdict},
+    },
+    schedule::{Credit, Ending},
+};
+
+use super::Scenario;
+use crate::protocol::agent::{FromAgent, ToAgent};
+
+#[derive(Default)]
+pub struct Agent {
+    /// On their way to it, and from it.
+    pub orders: VecDeque<ToAgent>,
+    pub reports: VecDeque<FromAgent>,
+    pub workers: BTreeMap<SlotId, Worker>,
+    /// The outcomes that wait to be committed, and those that wait for a checker.
+    pub kept: BTreeMap<AttemptId, ItemIndex>,
+    pub cases: Vec<(AttemptId, ItemIndex)>,
+    pub has_halted: bool,
+}
+
+#[derive(Default)]
+pub struct Worker {
+    pub devices: Vec<Device>,
+    /// The first is running.
+    pub attempts: VecDeque<(AttemptId, ItemIndex)>,
+    last_received: Option<AttemptId>,
+    standing: Option<Credit>,
+}
+
+impl Agent {
+    pub fn obey(&mut self, order: ToAgent, scenario: &Scenario) {
+        match order {
+            _ if self.has_halted => {}
+            ToAgent::Open { slots, .. } => {
+                for (slot, plan) in slots {
+                    self.reports
+                        .push_back(FromAgent::Ready { slot: slot.slot, devices: plan.devices.clone() });
+                    self.workers.insert(slot.slot, Worker { devices: plan.devices, ..Worker::default() });
+                    self.ask(slot.slot, scenario.depth);
+                }
+            }
+            ToAgent::Run { slot, tasks } => {
+                if let Some(worker) = self.workers.get_mut(&slot) {
+                    (worker.last_received, worker.standing) = (tasks.last().map(|task| task.attempt), None);
+                    worker.attempts.extend(tasks.iter().map(|task| (task.attempt, task.index)));
+                }
+            }
+            ToAgent::Recall => self.slots().into_iter().for_each(|slot| self.withdraw(slot, 1)),
+            ToAgent::Close(slot) => self.close(slot, scenario),
+            ToAgent::Probe(device) => {
+                let fault = scenario.is_broken(&device).then(String::new);
+                self.reports.push_back(FromAgent::Probed { device, fault });
+            }
+            ToAgent::Committed(outcomes) => {
+                self.cases
+                    .extend(outcomes.iter().map(|(attempt, _)| self.kept.remove_entry(attempt).unwrap()));
+            }
+            ToAgent::Forget(attempt) => drop(self.kept.remove(&attempt)),
+            ToAgent::Judge(case) => self.cases.push((case.attempt, case.index)),
+            ToAgent::Halt | ToAgent::Kill => {
+                self.slots().into_iter().for_each(|slot| self.close(slot, scenario));
+                (self.has_halted, self.cases) = (true, Vec::new());
+            }
+            ToAgent::Post(_) | ToAgent::Lost(_) => unreachable!("there are no ranks"),
+        }
+    }
+
+    pub fn slots(&self) -> Vec<SlotId> {
+        self.workers.keys().copied().collect()
+    }
+
+    /// Asks for attempts, so that at most `depth` wait.
+    pub fn ask(&mut self, slot: SlotId, depth: u32) {
+        let worker = self.workers.get_mut(&slot).unwrap();
+        let room = depth.saturating_sub(worker.attempts.len().saturating_sub(1) as u32);
+        let free_at = worker.attempts.is_empty().then_some(0);
+        if (free_at.is_some() || room > 0) && worker.standing.is_none_or(|it| it.free_at != free_at) {
+            let credit = *worker.standing.insert(Credit { after: worker.last_received, free_at, room });
+            self.reports.push_back(FromAgent::Wants { slot, credit });
+        }
+    }
+
+    /// Ends the slot's running attempt, if it has one.
+    pub fn end(&mut self, slot: SlotId, ending: Ending, scenario: &Scenario) {
+        let Some((attempt, item)) = self.workers.get_mut(&slot).unwrap().attempts.pop_front() else { return };
+        if scenario.has_checks {
+            self.kept.insert(attempt, item);
+        }
+        let error = (ending != Ending::Succeeded).then(|| ItemError::new(ErrorKind::Exit, ""));
+        let result = Box::new(Attempted { error, log: Some(LogRange(0, 0)), ..Attempted::default() });
+        self.reports.push_back(FromAgent::Ended { slot, attempt, ending, result });
+    }
+
+    /// Gives back all but the first so many of the slot's attempts.
+    pub fn withdraw(&mut self, slot: SlotId, kept: usize) {
+        let attempts = &mut self.workers.get_mut(&slot).unwrap().attempts;
+        let attempts = Vec::from_iter(attempts.drain(kept.min(attempts.len())..).map(|(attempt, _)| attempt));
+        self.reports.push_back(FromAgent::Withdrawn { slot, attempts });
+    }
+
+    pub fn judge(&mut self, case: usize) {
+        let (attempt, item) = self.cases.swap_remove(case);
+        self.reports.push_back(FromAgent::Judged(Verdict {
+            item,
+            attempt,
+            problems: Vec::new(),
+            also: Vec::new(),
+        }));
+    }
+
+    pub fn close(&mut self, slot: SlotId, scenario: &Scenario) {
+        if self.workers.contains_key(&slot) {
+            self.withdraw(slot, 1);
+            self.end(slot, Ending::Interrupted, scenario);
+            self.workers.remove(&slot);
+        }
+    }
+}

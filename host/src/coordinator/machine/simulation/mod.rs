@@ -1,0 +1,302 @@
+//! Drives the real machine and the real ledger through seeded schedules of faults, and checks both after each step.
+//!
+//! `TALLYHO_SCHEDULES` says how many schedules to try.
+
+mod agent;
+mod memory;
+mod scenario;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use agent::Agent;
+use fastrand::Rng;
+use memory::Memory;
+pub use scenario::Scenario;
+use tallyho_core::{
+    model::{
+        AttemptId, Code, Stop, StopReason, Urgency,
+        event::{Event, Fate, TermKind},
+    },
+    schedule::Ending,
+};
+
+use super::{Effect, Input, Machine, Phase, Store, endings};
+use crate::protocol::agent::{FromAgent, NodeId, ToAgent};
+
+pub struct World {
+    pub scenario: Scenario,
+    pub store: Memory,
+    pub machine: Machine,
+    /// How many probes have been asked for.
+    pub probes: u32,
+    random: Rng,
+    now: Duration,
+    agents: BTreeMap<NodeId, Agent>,
+    /// The nodes that have yet to join, and how much of the journal the commit under way will have synced.
+    joining: Vec<NodeId>,
+    commit: Option<usize>,
+    is_sweeping: bool,
+}
+
+impl World {
+    pub fn new(scenario: Scenario, random: Rng) -> Self {
+        let store = Memory::new(scenario.spec());
+        let machine = Machine::new(&store, TermKind::Run, store.spec.job.clone(), Vec::new());
+        let (probes, now, agents, joining, commit, is_sweeping) = Default::default();
+        let mut world =
+            Self { scenario, store, machine, probes, random, now, agents, joining, commit, is_sweeping };
+        world.restart();
+        world
+    }
+
+    /// The coordinator and its agents die, with nothing lost that was written, and a new term begins.
+    pub fn restart(&mut self) {
+        self.begin_term(self.store.journal.len());
+    }
+
+    fn begin_term(&mut self, lines: usize) {
+        self.store.take_over(lines);
+        endings::end_orphans(&mut self.store, TermKind::Resume).unwrap();
+        self.store.sync().unwrap();
+        let pending = self.store.ledger.items().filter(|(_, state)| state.current.is_none());
+        let pending = pending.map(|(item, _)| (item, self.scenario.weights[item.get()])).collect();
+        self.machine = Machine::new(&self.store, TermKind::Resume, self.store.spec.job.clone(), pending);
+        (self.now, self.agents, self.commit, self.is_sweeping) = Default::default();
+        self.joining = (0..self.scenario.nodes).map(NodeId).collect();
+    }
+
+    /// Goes on without faults until the term is over.
+    pub fn finish(&mut self) {
+        self.run_until(|world| *world.machine.phase() == Phase::Over);
+    }
+
+    pub fn run_until(&mut self, is_reached: impl Fn(&Self) -> bool) {
+        for _ in 0..1_000_000 {
+            if is_reached(self) {
+                return;
+            }
+            self.step();
+        }
+        panic!("it is stuck in {:?}, with {:?}", self.machine.phase(), self.store.ledger.counts);
+    }
+
+    pub fn input(&mut self, input: Input) {
+        self.machine.handle(&mut self.store, input).unwrap();
+    }
+
+    /// One thing happens that is no fault.
+    fn step(&mut self) {
+        match self.random.u8(..20) {
+            _ if !self.joining.is_empty() => self.join(),
+            0 => self.now += Duration::from_millis(self.random.u64(..30)),
+            1 => self.finish_chore(),
+            2..6 => self.advance(),
+            _ => {
+                if let Some(&node) = self.random.choice(self.agents.keys()) {
+                    self.move_agent(node);
+                }
+            }
+        }
+    }
+
+    fn join(&mut self) {
+        let node = self.joining.swap_remove(self.random.usize(..self.joining.len()));
+        self.agents.insert(node, Agent::default());
+        self.input(Input::Joined(node, Box::new(self.scenario.inventory(node.0))));
+        if self.joining.is_empty() {
+            self.input(Input::AllJoined);
+        }
+    }
+
+    fn finish_chore(&mut self) {
+        if let Some(lines) = self.commit.take() {
+            self.store.synced = self.store.synced.max(lines);
+            self.input(Input::Committed);
+        } else if std::mem::take(&mut self.is_sweeping) {
+            let changed = self.store.ledger.outcomes().filter(|_| self.random.u8(..10) == 0);
+            let changed = changed.map(|(item, current)| (item, current.attempt)).collect();
+            self.input(Input::Swept(changed));
+        }
+    }
+
+    fn move_agent(&mut self, node: NodeId) {
+        let (agent, scenario) = (self.agents.get_mut(&node).unwrap(), &self.scenario);
+        match (self.random.u8(..10), self.random.choice(agent.slots())) {
+            (0..3, _) => agent.orders.pop_front().into_iter().for_each(|order| agent.obey(order, scenario)),
+            (3..7, _) => match agent.reports.pop_front() {
+                Some(message) => self.input(Input::Message(node, message)),
+                None if agent.has_halted => self.lose(node),
+                None => {}
+            },
+            (7, _) if !agent.cases.is_empty() => agent.judge(self.random.usize(..agent.cases.len())),
+            (_, Some(slot)) => {
+                let worker = &agent.workers[&slot];
+                match worker.attempts.front() {
+                    Some(&(_, item)) if Some(item) == scenario.poison => return self.restart(),
+                    Some(_) if scenario.is_broken(&worker.devices[0]) => {
+                        agent.end(slot, Ending::Failed, scenario)
+                    }
+                    Some(&(_, item)) => {
+                        agent.end(slot, (scenario.ending)(slot, item, &mut self.random), scenario)
+                    }
+                    None => {}
+                }
+                agent.ask(slot, scenario.depth);
+            }
+            (_, None) => {}
+        }
+    }
+
+    pub fn lose(&mut self, node: NodeId) {
+        self.agents.remove(&node);
+        self.input(Input::Left { node, why: None });
+    }
+
+    fn fault(&mut self) {
+        let stop = |urgency| Input::Stop(Stop::new(StopReason::Signal, ""), urgency);
+        let (roll, node) = (self.random.u8(..20), self.random.choice(self.agents.keys().copied()));
+        match (roll, node) {
+            (0..3, _) => self.crash(),
+            (3, _) => self.input(stop(Urgency::Drain)),
+            (4, _) if self.now.as_millis().is_multiple_of(2) => self.input(stop(Urgency::Halt)),
+            (4, _) => self.input(stop(Urgency::Kill)),
+            (5, _) => self.now += Duration::from_secs(60),
+            (6..8, Some(node)) => self.lose(node),
+            (_, Some(node)) => {
+                let agent = self.agents.get_mut(&node).unwrap();
+                let Some(slot) = self.random.choice(agent.slots()) else { return };
+                agent.withdraw(slot, 1);
+                if roll < 15 {
+                    agent.end(slot, Ending::Lost, &self.scenario);
+                }
+                if roll < 10 {
+                    agent.close(slot, &self.scenario);
+                    agent.reports.push_back(FromAgent::Retired {
+                        slot,
+                        reason: String::new(),
+                        is_refusal: false,
+                    });
+                }
+            }
+            (_, None) => {}
+        }
+    }
+
+    /// The machine goes down, with part of what was not synced. The user may then ask for some items again.
+    fn crash(&mut self) {
+        let lines = self.random.usize(self.store.synced..=self.store.journal.len());
+        if self.random.u8(..4) == 0 {
+            self.store.take_over(lines);
+            let items = self.store.outcomes.keys().copied().filter(|_| self.random.bool()).collect();
+            self.store.record(Event::Reopened { items, reason: String::new() }).unwrap();
+            return self.restart();
+        }
+        self.begin_term(lines);
+    }
+
+    fn advance(&mut self) {
+        for effect in self.machine.advance(&mut self.store, self.now).unwrap() {
+            match effect {
+                Effect::Send(node, order) => {
+                    self.check_order(&order);
+                    self.probes += u32::from(matches!(order, ToAgent::Probe(_)));
+                    if let Some(agent) = self.agents.get_mut(&node) {
+                        agent.orders.push_back(order);
+                    }
+                }
+                Effect::Disconnect(node) => drop(self.agents.remove(&node)),
+                Effect::Commit(_) => {
+                    assert_eq!(self.commit.replace(self.store.journal.len()), None, "two commits overlap");
+                }
+                Effect::Sweep => self.is_sweeping = true,
+            }
+        }
+        let ledger = &self.store.ledger;
+        assert_eq!(self.store.outcomes.len() as u32, ledger.counts.finished());
+        let accounted_for = self.machine.dispatcher.scheduler.waiting() + ledger.flights.len();
+        assert_eq!(ledger.counts.pending() as usize, accounted_for, "an item was lost");
+        assert_eq!(ledger.damage().count(), 0);
+    }
+
+    fn check_order(&self, order: &ToAgent) {
+        let is_synced = |attempt: AttemptId| {
+            let mut synced = self.store.journal[..self.store.synced].iter().rev();
+            synced.any(|entry| matches!(&entry.event, Event::Ended(ended) if ended.attempt == attempt))
+        };
+        match order {
+            ToAgent::Run { slot, tasks } => {
+                assert!(self.store.ledger.is_open(self.store.term(), *slot), "a closed slot was given work");
+                assert!(self.machine.stop().is_none(), "work was given out after a stop");
+                assert!(tasks.iter().all(|task| self.store.is_over.get(&task.attempt) == Some(&false)));
+            }
+            ToAgent::Committed(outcomes) => assert!(outcomes.iter().all(|&(attempt, _)| is_synced(attempt))),
+            ToAgent::Judge(case) => {
+                assert!(is_synced(case.attempt), "an outcome was judged before it was safe")
+            }
+            _ => {}
+        }
+    }
+
+    /// The kinds of trouble that the journal shows.
+    fn reached(&self) -> BTreeSet<&'static str> {
+        let kind = |event: &Event| match event {
+            Event::Started(started) if started.alone => Some("alone"),
+            Event::Queued { .. } => Some("queued"),
+            Event::Withdrawn { .. } => Some("withdrawn"),
+            Event::Refused { .. } => Some("refused"),
+            Event::Refunded(_) => Some("refunded"),
+            Event::Reopened { .. } => Some("reopened"),
+            Event::Ended(ended) if ended.fate == Fate::Retried => Some("retried"),
+            Event::Ended(ended) if ended.fate == Fate::Orphaned => Some("orphaned"),
+            Event::Problem(problem) if problem.code == Code::DeviceQuarantined => Some("quarantined"),
+            Event::Problem(problem) if problem.code == Code::NodeLost => Some("node lost"),
+            _ => None,
+        };
+        self.store.events().filter_map(kind).collect()
+    }
+}
+
+fn schedule(seed: u64) -> BTreeSet<&'static str> {
+    let mut random = Rng::with_seed(seed);
+    let (steps, rarity) = (random.u32(..1500), random.u32(10..200));
+    let mut world = World::new(Scenario::random(&mut random), random);
+    for _ in 0..steps {
+        match world.random.u32(..rarity) {
+            _ if *world.machine.phase() == Phase::Over => world.restart(),
+            0 => world.fault(),
+            _ => world.step(),
+        }
+    }
+    world.finish();
+    // Each term now finishes the run, or meets `--max-failures` with one more item done.
+    for _ in 0..=world.scenario.weights.len() {
+        if world.machine.why_unfinished(&world.store).is_some() {
+            world.restart();
+            world.finish();
+        }
+    }
+    let ledger = &world.store.ledger;
+    assert_eq!((ledger.counts.pending(), ledger.counts.unjudged()), (0, 0));
+    assert!(world.store.is_over.values().all(|&is_over| is_over), "an attempt has no end");
+    world.reached()
+}
+
+#[test]
+fn no_schedule_of_faults_loses_an_item_or_gives_one_two_outcomes() {
+    let schedules = std::env::var("TALLYHO_SCHEDULES").map_or(1000, |count| count.parse().unwrap());
+    let mut seen = BTreeMap::<_, u64>::new();
+    for seed in 0..schedules {
+        let reached = std::panic::catch_unwind(|| schedule(seed));
+        for kind in reached.unwrap_or_else(|_| panic!("with the seed {seed}")) {
+            *seen.entry(kind).or_default() += 1;
+        }
+    }
+    println!("of {schedules} schedules, so many reached each: {seen:?}");
+    assert!(
+        seen.len() == 10 && seen.values().all(|&count| count > schedules / 100),
+        "hardly reached: {seen:?}"
+    );
+}

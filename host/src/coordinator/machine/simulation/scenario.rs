@@ -1,0 +1,117 @@
+//! The run and the machines that a simulation is about.
+
+use fastrand::Rng;
+use tallyho_compute::driver::{Gpu, Version};
+use tallyho_core::{
+    model::{Checks, Device, Digest, ItemIndex, Job, Object, Program, Settings, SlotId},
+    rundir::{FrozenItems, Spec},
+    schedule::Ending,
+};
+
+use crate::protocol::devices::{Inventory, NodeGpu};
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub weights: Vec<f64>,
+    pub nodes: u32,
+    /// On each node. Each has a core, and perhaps a GPU.
+    pub slots: usize,
+    pub has_gpus: bool,
+    /// How many attempts may wait on a slot.
+    pub depth: u32,
+    pub has_checks: bool,
+    pub retries: u32,
+    pub max_failures: Option<u32>,
+    /// The GPU that fails its probe, and all that it is given.
+    pub broken_gpu: Option<&'static str>,
+    /// The item that takes the whole run down with it.
+    pub poison: Option<ItemIndex>,
+    /// How the others end.
+    pub ending: fn(SlotId, ItemIndex, &mut Rng) -> Ending,
+}
+
+impl Scenario {
+    /// So many items that all succeed, on one node.
+    pub fn new(items: usize, slots: usize) -> Self {
+        Self {
+            weights: vec![1.0; items],
+            nodes: 1,
+            slots,
+            has_gpus: false,
+            depth: 0,
+            has_checks: true,
+            retries: 0,
+            max_failures: None,
+            broken_gpu: None,
+            poison: None,
+            ending: |_, _, _| Ending::Succeeded,
+        }
+    }
+
+    pub fn random(random: &mut Rng) -> Self {
+        let items = random.u32(1..40);
+        Self {
+            weights: (0..items).map(|_| random.f64()).collect(),
+            nodes: random.u32(1..4),
+            slots: random.usize(2..4),
+            has_gpus: random.bool(),
+            depth: random.u32(0..4),
+            has_checks: random.u8(..4) > 0,
+            retries: random.u32(0..3),
+            max_failures: (random.u8(..8) == 0).then(|| random.u32(1..4)),
+            broken_gpu: random.bool().then_some("GPU-0-1"),
+            poison: (random.u8(..8) == 0).then(|| ItemIndex(random.u32(..items))),
+            ending: match random.u8(..3) {
+                0 => |slot, _, _| if slot.0 == 1 { Ending::Failed } else { Ending::Succeeded },
+                1 => |_, item, _| if item.0 % 7 == 0 { Ending::Unrunnable } else { Ending::Succeeded },
+                _ => |_, _, random| if random.u8(..4) == 0 { Ending::Failed } else { Ending::Succeeded },
+            },
+        }
+    }
+
+    pub fn is_broken(&self, device: &Device) -> bool {
+        device.uuid.as_ref().is_some_and(|uuid| Some(&*uuid.0) == self.broken_gpu)
+    }
+
+    pub fn spec(&self) -> Spec {
+        let (count, sha256) = (self.weights.len() as u32, Digest::of(b""));
+        Spec {
+            version: String::new(),
+            created_at: jiff::Timestamp::default(),
+            job: Job::Program(Program::default()),
+            options: Object::new(),
+            items: FrozenItems { origin: String::new(), count, sha256 },
+            checks: Checks { record_schema: self.has_checks.then_some(sha256), ..Checks::default() },
+            settings: Settings {
+                retries: self.retries,
+                max_failures: self.max_failures,
+                ..Settings::default()
+            },
+        }
+    }
+
+    pub fn inventory(&self, node: u32) -> Inventory {
+        let gpu = |number| Gpu {
+            uuid: format!("GPU-{node}-{number}"),
+            name: "Card".into(),
+            memory: 1,
+            capability: Version(8, 0),
+            pci_address: None,
+            is_exclusive: false,
+        };
+        let gpus = (0..self.slots)
+            .filter(|_| self.has_gpus)
+            .map(|number| NodeGpu { gpu: gpu(number), near: Vec::new() });
+        Inventory {
+            host: format!("n{node}"),
+            cpu_name: "Core".into(),
+            cpus: (0..self.slots).collect(),
+            cores: self.slots,
+            gpus: gpus.collect(),
+            missing: None,
+            expects_gpus: self.has_gpus,
+            driver: None,
+            compiler: None,
+        }
+    }
+}

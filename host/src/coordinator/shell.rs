@@ -1,0 +1,176 @@
+//! The thin asynchronous shell around the machine: brings it news, signals and the time, and carries out its effects.
+
+use std::{collections::HashMap, time::Duration};
+
+use tallyho_core::{
+    ledger::Run,
+    model::{
+        ItemIndex, Stop, StopReason, VERSION,
+        event::{CaptureScope, TermKind},
+    },
+    rundir::{
+        Launch,
+        control::{self, Ask, Reply},
+    },
+};
+use tokio::{
+    sync::mpsc,
+    time::{self, MissedTickBehavior},
+};
+
+use super::{
+    Fatal, OwnedRun, Signals, TermPlan,
+    chores::{Chores, Progress},
+    machine::{self, Effect, Input, Machine, Phase, Store},
+};
+use crate::{
+    launch::Launcher,
+    node::process::Stopwatch,
+    protocol::agent::{News, NodeId, ToAgent},
+};
+
+/// How often requests are looked for and progress is shown.
+pub const ROUND: Duration = Duration::from_millis(200);
+
+struct Shell<'a> {
+    machine: Machine,
+    owned: &'a mut OwnedRun,
+    links: HashMap<NodeId, mpsc::UnboundedSender<ToAgent>>,
+    chores: Chores,
+    /// For a file that another node wrote.
+    patience: Duration,
+}
+
+/// Runs and judges all that the term can. On return the agents have gone, and the machine is over.
+pub async fn drive(
+    owned: &mut OwnedRun,
+    plan: &TermPlan,
+    launcher: Launcher,
+    signals: &mut Signals,
+    watch: &mut dyn FnMut(&Run),
+) -> Result<Machine, Fatal> {
+    let (spec, patience) = (&owned.run.spec, launcher.patience());
+    let launch = Launch {
+        version: VERSION.into(),
+        mark: owned.run.dir.mark(spec, owned.term()),
+        job: spec.job.clone(),
+        program: plan.program.clone(),
+        options: spec.options.clone(),
+        checks: plan.checks.clone(),
+        settings: plan.settings.clone(),
+        patience,
+    };
+    let mut machine = Machine::new(owned, plan.kind, spec.job.clone(), pending(&owned.run, plan)?);
+    if let Some(count) = plan.profile_first {
+        machine.capture(owned, CaptureScope::First(count), None)?;
+    }
+    let (tell, news) = mpsc::unbounded_channel();
+    signals.may_suspend = matches!(launcher, Launcher::Local(_));
+    let agents = launcher.start(launch.write(&owned.run.dir)?, tell);
+
+    let mut shell = Shell { machine, owned, links: HashMap::new(), chores: Chores::default(), patience };
+    let worked = shell.work(news, signals, watch).await;
+    // Also after a fatal error: with their links closed, the agents end all that they started.
+    shell.links.clear();
+    let farewell = if worked.is_ok() { machine::FAREWELL } else { shell.machine.farewell(shell.owned) };
+    let _ = time::timeout(farewell, agents).await;
+    worked.map(|()| shell.machine)
+}
+
+/// The items that the term is to run, with their weights.
+fn pending(run: &Run, plan: &TermPlan) -> anyhow::Result<Vec<(ItemIndex, f64)>> {
+    if plan.kind == TermKind::Audit || run.ledger.counts.pending() == 0 {
+        return Ok(Vec::new());
+    }
+    let open = run.ledger.items().zip(run.items.weights()?).filter(|((_, state), _)| state.current.is_none());
+    let first = open.take(plan.limit.map_or(usize::MAX, |limit| limit as usize));
+    Ok(first.map(|((item, _), weight)| (item, weight)).collect())
+}
+
+impl Shell<'_> {
+    async fn work(
+        &mut self,
+        mut news: mpsc::UnboundedReceiver<News>,
+        signals: &mut Signals,
+        watch: &mut dyn FnMut(&Run),
+    ) -> Result<(), Fatal> {
+        let (mut stopwatch, mut heard) = (Stopwatch::start(), Vec::new());
+        let (mut ticks, mut rounds) = (time::interval(machine::PACE), time::interval(ROUND));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let effects = self.machine.advance(self.owned, stopwatch.read())?;
+            self.owned.flush()?;
+            effects.into_iter().try_for_each(|effect| self.carry_out(effect))?;
+            if *self.machine.phase() == Phase::Over {
+                return Ok(());
+            }
+            let so_far = self.machine.stop().map(|(_, urgency)| *urgency);
+            tokio::select! {
+                biased;
+                (stop, urgency) = signals.next(so_far) => self.machine.handle(self.owned, Input::Stop(stop, urgency))?,
+                Some(progress) = self.chores.next() => match progress? {
+                    Progress::Done(input) => self.machine.handle(self.owned, input)?,
+                    Progress::Sweeping(sweep) => self.chores.sweep(self.owned, sweep)?,
+                },
+                _ = rounds.tick() => {
+                    watch(&self.owned.run);
+                    self.serve_requests()?;
+                }
+                // What has piled up shares one write to the journal.
+                1.. = news.recv_many(&mut heard, usize::MAX) => heard.drain(..).try_for_each(|news| self.hear(news))?,
+                _ = ticks.tick() => {}
+            }
+        }
+    }
+
+    fn hear(&mut self, news: News) -> Result<(), Fatal> {
+        let input = match news {
+            News::Connected(node, link) => {
+                self.links.insert(node, link);
+                return Ok(());
+            }
+            News::Joined(node, inventory) => Input::Joined(node, inventory),
+            News::AllJoined => Input::AllJoined,
+            News::Message(node, message) => Input::Message(node, message),
+            News::Left { node, why } => Input::Left { node, why },
+            News::Problem(problem) => Input::Problem(problem),
+            News::Stop(stop, urgency) => Input::Stop(stop, urgency),
+        };
+        self.machine.handle(self.owned, input)
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> Result<(), Fatal> {
+        match effect {
+            // If the link has closed, the news of that is on its way.
+            Effect::Send(node, message) => drop(self.links.get(&node).map(|link| link.send(message))),
+            Effect::Disconnect(node) => drop(self.links.remove(&node)),
+            Effect::Commit(publication) => self.chores.commit(self.owned, publication, self.patience),
+            Effect::Sweep => self.chores.begin_sweep(self.owned)?,
+        }
+        Ok(())
+    }
+
+    fn serve_requests(&mut self) -> Result<(), Fatal> {
+        if self.owned.syncer().is_deposed() {
+            return Err(Fatal::Deposed);
+        }
+        for (ticket, ask) in control::receive(&self.owned.run.dir, self.owned.term()) {
+            match ask {
+                Ask::Cancel(urgency) => self.machine.handle(self.owned, Input::Stop(cancelled(), urgency))?,
+                Ask::Profile(time) => {
+                    let refusal =
+                        self.machine.capture(self.owned, CaptureScope::For(time), Some(ticket.0.clone()))?;
+                    self.owned.flush()?;
+                    // The caller gives up by itself, and the journal has the answer.
+                    let _ = ticket.reply(&self.owned.run.dir, &Reply { refusal });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn cancelled() -> Stop {
+    Stop::new(StopReason::Cancelled, "cancelled")
+}

@@ -1,0 +1,185 @@
+//! The attempts of one worker: those that it has been given, and what is made of each that is over.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tallyho_core::{
+    model::{
+        AttemptId, Device, ErrorKind, ItemError, LogRange,
+        event::{Attempted, Staging},
+    },
+    schedule::Ending,
+};
+
+use super::pace::{OVERDUE, Pace};
+use crate::{
+    node::{
+        agent::{
+            Node,
+            finish::{Finisher, Unreported},
+            worker::{Death, Log},
+        },
+        process::Countdown,
+    },
+    protocol::worker::{FrozenTask, Report},
+};
+
+/// How many attempts may wait to be finished while the worker goes on, beside some for each place in its queue.
+const BACKLOG: usize = 2;
+const BACKLOG_A_PLACE: usize = 4;
+
+pub struct Attempts<'a> {
+    pub node: &'a Node,
+    pub log: &'a Log,
+    pub finisher: &'a Finisher,
+    /// The first is running.
+    pub unreported: VecDeque<FrozenTask>,
+    /// When that began, as far as is known here, and what is left of its `--item-timeout`.
+    pub began: Instant,
+    pub timeout: Option<Countdown>,
+    /// Where its output starts.
+    pub logged: u64,
+    devices: Vec<Device>,
+    pub pace: Pace,
+    /// The next item starts only once a failure has been counted.
+    pub awaits_count: bool,
+    pub span: Option<(AttemptId, AttemptId)>,
+    pub has_stream: bool,
+}
+
+impl<'a> Attempts<'a> {
+    pub fn new(node: &'a Node, log: &'a Log, finisher: &'a Finisher, devices: Vec<Device>) -> Self {
+        Self {
+            node,
+            log,
+            finisher,
+            unreported: VecDeque::new(),
+            began: Instant::now(),
+            timeout: None,
+            logged: log.length(),
+            devices,
+            pace: Pace::default(),
+            awaits_count: false,
+            span: None,
+            has_stream: false,
+        }
+    }
+
+    pub fn add(&mut self, tasks: Vec<FrozenTask>) {
+        let was_free = self.unreported.is_empty();
+        self.unreported.extend(tasks);
+        if was_free {
+            self.begin_first();
+        }
+    }
+
+    pub fn take_first(&mut self) -> Option<FrozenTask> {
+        let task = self.unreported.pop_front();
+        self.begin_first();
+        task
+    }
+
+    fn begin_first(&mut self) {
+        let limit = self.node.launch.settings.item_timeout.filter(|_| !self.unreported.is_empty());
+        (self.began, self.timeout) = (Instant::now(), limit.map(Countdown::new));
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        !self.unreported.is_empty() && self.began.elapsed() >= OVERDUE
+    }
+
+    /// Under `--max-failures`, nothing waits: it could begin after the failure that is one too many.
+    pub fn depth(&self) -> u32 {
+        if self.node.launch.settings.max_failures.is_some() { 0 } else { self.pace.depth() }
+    }
+
+    pub fn most_backlog(&self) -> usize {
+        if self.awaits_count { 0 } else { BACKLOG + BACKLOG_A_PLACE * self.depth() as usize }
+    }
+
+    pub fn why_cut(&self, is_closing: bool) -> Option<ItemError> {
+        match self.node.launch.settings.item_timeout {
+            _ if self.unreported.is_empty() => None,
+            Some(limit) if !is_closing => {
+                let message = format!(
+                    "it was still running after {} (--item-timeout)",
+                    humantime::format_duration(limit)
+                );
+                Some(ItemError::new(ErrorKind::Timeout, message))
+            }
+            _ => Some(ItemError::new(ErrorKind::WorkerLost, "the attempt was stopped")),
+        }
+    }
+
+    pub fn explain(&self, ItemError { kind, message }: ItemError) -> ItemError {
+        ItemError::new(kind, self.log.explain(message, self.logged))
+    }
+
+    /// The worker has died, or was killed for a `cause`, in the middle of `task`.
+    pub fn lose(&mut self, task: FrozenTask, cause: Option<ItemError>, death: &Death) {
+        // What cannot be moved is set aside when the term ends.
+        let _ = self.node.dir.gather(task.attempt);
+        let (by_signal, time) = (cause.is_none() && death.by_signal, self.began.elapsed());
+        let error =
+            self.explain(cause.unwrap_or_else(|| ItemError::new(ErrorKind::WorkerLost, &death.message)));
+        let report = Report {
+            started_at: Timestamp::now().saturating_sub(time).unwrap_or_default(),
+            wall_sec: time.as_micros() as f64 / 1e6,
+            logged: self.log.length(),
+            wrote_files: true,
+            ..error.into()
+        };
+        self.finish(task, report, by_signal);
+    }
+
+    pub fn finish(&mut self, task: FrozenTask, report: Report, by_signal: bool) {
+        let Report {
+            started_at,
+            wall_sec,
+            record,
+            error,
+            timings,
+            spans,
+            warnings,
+            stamps,
+            program,
+            non_finite,
+            ..
+        } = report;
+        let ending = match error.as_ref().map(|error| error.kind) {
+            None => Ending::Succeeded,
+            Some(_) if task.item.fault.is_some() || report.changed_input => Ending::Unrunnable,
+            Some(ErrorKind::WorkerLost | ErrorKind::Device) => Ending::Lost,
+            Some(_) => Ending::Failed,
+        };
+        let log = LogRange(self.logged, report.logged.max(self.logged));
+        let result = Box::new(Attempted {
+            devices: self.devices.clone(),
+            started_at,
+            wall_sec,
+            log: Some(log),
+            record,
+            error,
+            timings,
+            spans,
+            warnings,
+            artifacts: Vec::new(),
+            staging: report.wrote_files.then_some(Staging(task.attempt)),
+            stamps,
+            program,
+            non_finite,
+            state: report.wrote_state.then(|| task.state()),
+        });
+        self.logged = log.1;
+        self.span = Some((self.span.map_or(task.attempt, |(first, _)| first), task.attempt));
+        self.pace
+            .note(Duration::try_from_secs_f64(wall_sec).unwrap_or(OVERDUE), task.item.fields.as_str().len());
+        let has_company = !self.unreported.is_empty();
+        let over = Unreported { task, ending, result, declared: report.declared, by_signal, has_company };
+        self.awaits_count |= over.is_failure() && (by_signal || self.depth() == 0);
+        self.finisher.add(over);
+    }
+}

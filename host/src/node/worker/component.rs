@@ -1,0 +1,107 @@
+//! Runs items with a component. Its instance stays warm from item to item, and is replaced after a trap.
+
+use std::mem;
+
+use anyhow::{anyhow, ensure};
+use tallyho_core::{
+    model::{Device, DeviceKind, ErrorKind, ItemError, Record, Workload, event::Staging},
+    rundir::{self, RunDir},
+};
+use tallyho_sandbox::{Access, Compute, Failure, Fault, Guest, Instance, Sandbox, Spans, State, Task};
+
+use super::Runner;
+use crate::{
+    node::device,
+    protocol::worker::{FrozenTask, Report, Setup},
+};
+
+struct Component {
+    name: String,
+    /// As JSON.
+    options: String,
+    guest: Guest,
+    instance: Instance,
+    dir: RunDir,
+    devices: Vec<Device>,
+}
+
+pub fn start(workload: &Workload, setup: &Setup) -> anyhow::Result<Box<dyn Runner>> {
+    let name = workload.component.name.clone();
+    let unfit = |fault| anyhow!("the workload {name:?} {fault}");
+    let bytes = rundir::read_component(&setup.run_dir, workload.component.sha256)?;
+    let guest = Sandbox::new().and_then(|mut sandbox| sandbox.load(&bytes)).map_err(unfit)?;
+    let mut instance = guest.instance(State::working(Access::default()));
+    let description = guest.describe(&mut instance).map_err(unfit)?;
+    let is_on_gpu = setup.devices.iter().any(|device| device.kind == DeviceKind::Cuda);
+    let devices = if is_on_gpu { device::bound_devices(&setup.devices)? } else { setup.devices.clone() };
+    ensure!(devices.len() == 1, "a workload runs on one GPU, but its worker sees {}", devices.len());
+    let sharers = is_on_gpu.then_some(setup.sharers);
+    instance.state().compute = Some(Compute::open(sharers, &description.cuda_sources)?);
+    Ok(Box::new(Component {
+        name,
+        options: serde_json::to_string(&setup.options)?,
+        guest,
+        instance,
+        dir: RunDir::at(&setup.run_dir)?,
+        devices,
+    }))
+}
+
+impl Runner for Component {
+    fn devices(&self) -> Vec<Device> {
+        self.devices.clone()
+    }
+
+    fn run(&mut self, task: &FrozenTask) -> Report {
+        let staging = self.dir.staging(Staging(task.attempt));
+        let state = self.instance.state();
+        state.access = Access::for_item(&task.item.inputs, &staging);
+        state.spans = Spans::start(task.profile);
+        state.console.start_echo();
+        let (id, fields) = (task.item.id.to_string(), task.item.fields.as_str().to_owned());
+        let answer = self.guest.run(&mut self.instance, &Task { id, fields, options: self.options.clone() });
+
+        let state = self.instance.state();
+        let device = state.compute.as_mut().map_or(Ok(()), |compute| compute.end_attempt(&mut state.spans));
+        let (warnings, wrote_files) = (mem::take(&mut state.warnings), state.access.has_written());
+        let (timings, spans) = mem::replace(&mut state.spans, Spans::start(false)).finish();
+        if answer.is_err() {
+            self.replace_instance();
+        }
+        let broken = self.instance.compute().is_some_and(Compute::is_broken);
+        let replace_worker = broken || matches!(answer, Err(Fault::Host(_)));
+        let mut report =
+            Report { timings, spans, warnings, replace_worker, wrote_files, ..Report::default() };
+
+        // A device fault comes first: whatever the guest made of it is only its echo.
+        match device.and_then(|()| self.record(answer)).and_then(|text| Record::parse(text.as_bytes())) {
+            Ok(parsed) => (report.record, report.non_finite) = parsed,
+            Err(error) => report.error = Some(error),
+        }
+        report
+    }
+}
+
+impl Component {
+    fn replace_instance(&mut self) {
+        let mut fresh = self.guest.instance(State::working(Access::default()));
+        fresh.state().compute = self.instance.state().compute.take();
+        self.instance = fresh;
+    }
+
+    fn record(&self, answer: Result<Result<String, Failure>, Fault>) -> Result<String, ItemError> {
+        let fault = match answer {
+            Ok(Ok(record)) => return Ok(record),
+            Ok(Err(Failure::BadInput(message))) => return Err(ItemError::new(ErrorKind::BadInput, message)),
+            Ok(Err(Failure::Other(message))) => return Err(ItemError::new(ErrorKind::Guest, message)),
+            Err(fault) => fault,
+        };
+        let kind = match fault {
+            Fault::Stopped(error) => return Err(error),
+            Fault::Host(_) => ErrorKind::WorkerLost,
+            Fault::Reply(_) => ErrorKind::BadRecord,
+            Fault::Trap(_) | Fault::Memory { .. } | Fault::Unloadable(_) => ErrorKind::Trap,
+        };
+        Err(ItemError::new(kind, format!("the workload {:?} {fault}", self.name)))
+    }
+}

@@ -1,0 +1,132 @@
+//! What a coordinator and an agent say to each other, on one machine or across a network.
+//!
+//! No message names a program or a component: those come from the launch descriptor alone.
+
+use serde::{Deserialize, Serialize};
+use tallyho_core::{
+    model::{
+        AttemptId, Case, Device, ItemError, Problem, SlotId, Stop, Urgency,
+        event::{Attempted, Slot, Stream, Verdict},
+    },
+    schedule::{Credit, Ending},
+};
+use tokio::sync::mpsc;
+
+use super::{
+    devices::{Inventory, SlotPlan},
+    rank::RankMessage,
+    worker::FrozenTask,
+};
+
+/// Numbered by the launcher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+/// What a launcher tells the coordinator.
+#[derive(Debug)]
+pub enum News {
+    /// The way to a node, which is about to join. Dropping it sends the node away.
+    Connected(NodeId, mpsc::UnboundedSender<ToAgent>),
+    Joined(NodeId, Box<Inventory>),
+    /// No more will join, so work can be placed.
+    AllJoined,
+    Message(NodeId, FromAgent),
+    /// Nothing more comes from it. Unless it was told to halt, it was lost.
+    Left {
+        node: NodeId,
+        why: Option<String>,
+    },
+    Problem(Problem),
+    Stop(Stop, Urgency),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToAgent {
+    /// Start these workers and so many checkers. It comes first, and once.
+    Open {
+        slots: Vec<(Slot, SlotPlan)>,
+        checkers: usize,
+    },
+    /// The answer to a slot's [`FromAgent::Wants`].
+    Run {
+        slot: SlotId,
+        tasks: Vec<FrozenTask>,
+    },
+    /// Give back the attempts that wait behind others.
+    Recall,
+    /// End this slot's worker for good.
+    Close(SlotId),
+    Probe(Device),
+    /// These are now their items' outcomes, with these errors, and their files are published. Judge them.
+    Committed(Vec<(AttemptId, Option<ItemError>)>),
+    /// This one has not become an outcome.
+    Forget(AttemptId),
+    /// Judge an outcome that the agent does not have.
+    Judge(Box<Case>),
+    /// For an MPI worker or rank on this node.
+    Post(Box<RankMessage>),
+    /// Under `--mpi`: the node of this name was lost.
+    Lost(String),
+    /// Stop everything, with its grace time, report the attempts in flight as interrupted, and leave.
+    Halt,
+    /// The same, without waiting for anything.
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromAgent {
+    /// A new worker has started, and has these devices.
+    Ready {
+        slot: SlotId,
+        devices: Vec<Device>,
+    },
+    Wants {
+        slot: SlotId,
+        credit: Credit,
+    },
+    /// These attempts have not begun, and will not.
+    Withdrawn {
+        slot: SlotId,
+        attempts: Vec<AttemptId>,
+    },
+    /// If there are checks, the agent keeps the outcome until it is committed or to be forgotten.
+    Ended {
+        slot: SlotId,
+        attempt: AttemptId,
+        ending: Ending,
+        result: Box<Attempted>,
+    },
+    /// The end of a worker speaks against what it did: the slot's attempts from `first` to `last`, if it had any.
+    Doubted {
+        slot: SlotId,
+        attempts: Option<(AttemptId, AttemptId)>,
+        problem: Problem,
+    },
+    Stream(Stream),
+    /// The program that had a stream open during these attempts has ended.
+    StreamEnded {
+        since: AttemptId,
+        last: AttemptId,
+        is_orderly: bool,
+    },
+    /// About the run as a whole.
+    Warning(Problem),
+    /// No worker can be started for the slot. Whatever it has not reported never ran.
+    Retired {
+        slot: SlotId,
+        reason: String,
+        /// The batch system would not start its first step.
+        is_refusal: bool,
+    },
+    Probed {
+        device: Device,
+        fault: Option<String>,
+    },
+    Judged(Verdict),
+    /// A validator cannot be loaded.
+    Malformed(Problem),
+    /// For an MPI worker or rank on any node.
+    Post(Box<RankMessage>),
+    /// The run cannot go on, as when the disk is full.
+    Stop(Stop),
+}

@@ -1,0 +1,186 @@
+//! Between a checker and its parent. Each [`Request`] gets one answer, in order, of the type that it names.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tallyho_core::model::{Case, Checks, Code, Component, Digest, Item, Object, Problem};
+
+#[derive(Serialize, Deserialize)]
+pub struct Envelope<R> {
+    pub request: R,
+    /// Another request follows at once, so the answer can wait and travel with others.
+    pub more: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Adds base64 text to the file that the next request is about. Answer: `()`.
+    Upload(String),
+    /// Answer: [`Opened`] of a [`Description`].
+    OpenWorkload,
+    /// Answer: [`Opened`] of a [`Vetted`].
+    VetValidator { validator: Component, timeout: Duration, memory: u64 },
+    /// Answer: `Result<(), String>`.
+    VetSchema,
+    /// Answer: `Vec<Violation>`.
+    CheckOptions(Object),
+    /// Answer: `Vec<Violation>`.
+    CheckEntry(Object),
+    /// Answer: [`Planned`].
+    Plan { entry: Item, options: Object },
+    /// Answer: `()`.
+    Setup(PoolSetup),
+    /// Loads one of [`PoolSetup::judges`]. Answer: `Result<(), Problem>`.
+    Load(usize),
+    /// Answer: [`Verdict`].
+    Judge(Arc<Assignment>),
+    /// Answer: `Result<(), Problem>`.
+    Finalize(Finalization),
+}
+
+/// One with no answers only shows that the checker is alive.
+#[derive(Serialize, Deserialize)]
+pub struct Reply<T> {
+    pub answers: Vec<T>,
+    /// The request after these went over its time limit, and the checker has ended itself.
+    pub overrun: Option<Overrun>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Overrun {
+    /// Which judge was at work, if the request was to judge.
+    pub judge: usize,
+    pub limit: Duration,
+}
+
+impl Overrun {
+    pub fn describe(self) -> String {
+        format!("timed out: it did not finish within {}", humantime::format_duration(self.limit))
+    }
+
+    pub fn problem(self, judge: &Judge) -> Problem {
+        judge.problem(
+            Code::ValidatorTimeout,
+            &format!("{}; raise the limit with --validator-timeout", self.describe()),
+        )
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Opened<T> {
+    pub result: Result<T, Problem>,
+    /// Why the compiled component could not be kept.
+    pub cache_trouble: Option<String>,
+}
+
+/// What a workload says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub name: String,
+    pub version: String,
+    pub entry_schema: Value,
+    pub options_schema: Value,
+    pub kernels: Vec<Kernel>,
+    pub has_plan: bool,
+    pub has_finalizer: bool,
+    pub interfaces: Interfaces,
+}
+
+/// A file of CUDA C.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kernel {
+    pub name: String,
+    pub text: String,
+}
+
+/// Full names with versions, such as `tallyho:checks/files@1.0.0`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interfaces {
+    pub imports: Vec<String>,
+    pub exports: Vec<String>,
+}
+
+/// The items of one entry, or why it has none.
+pub type Planned = Result<Vec<Item>, Unplanned>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Unplanned {
+    /// The entry or the options break a rule of the workload's, which counts as breaking its schema.
+    Refused(String),
+    /// The content of its files is bad, or the plan itself is. This fails only the one entry.
+    Failed(String),
+}
+
+/// A validator that loads.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vetted {
+    pub record_schema: Option<Value>,
+    /// The keys of `--validator-set` that it reads, if it says.
+    pub params: Option<Vec<String>>,
+    pub is_workload: bool,
+    pub interfaces: Interfaces,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PoolSetup {
+    /// Absolute.
+    pub run_dir: PathBuf,
+    pub checks: Checks,
+    pub options: Object,
+    /// How long to wait for an output that a shared file system shows late, or short.
+    pub patience: Duration,
+}
+
+impl PoolSetup {
+    /// All that has a say in a verdict, in the order in which it is asked.
+    pub fn judges(&self) -> Vec<Judge> {
+        let validators = self.checks.validators.iter().cloned().map(Judge::Validator);
+        self.checks.record_schema.map(Judge::Schema).into_iter().chain(validators).collect()
+    }
+}
+
+pub enum Judge {
+    /// The `--record-schema` file.
+    Schema(Digest),
+    Validator(Component),
+}
+
+impl Judge {
+    /// A problem with this judge. `predicate` ends a sentence that begins with its name.
+    pub fn problem(&self, code: Code, predicate: &str) -> Problem {
+        match self {
+            Self::Schema(_) => Problem::error(code, format!("the --record-schema {predicate}")),
+            Self::Validator(Component { name, .. }) => {
+                Problem::error(code, format!("the validator {name:?} {predicate}")).by(name)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Assignment {
+    pub case: Case,
+    /// Judges that are not to be asked, each with the problem that stands in its place.
+    pub excused: Vec<(usize, Problem)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Verdict {
+    pub problems: Vec<Problem>,
+    /// The end of what each validator logged, under its name.
+    pub logs: Vec<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finalization {
+    pub run_dir: PathBuf,
+    pub workload: Component,
+    pub options: Object,
+    pub outcomes: PathBuf,
+    /// Some items are not among the outcomes.
+    pub partial: bool,
+    pub staging: PathBuf,
+    /// For each outcome.
+    pub timeout: Duration,
+}

@@ -1,0 +1,106 @@
+//! `profile`: asks the live owner for a capture, and waits for its end.
+
+use std::{
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+use tallyho_core::{
+    ledger::{Owner, Run},
+    model::Refusal,
+    rundir::{
+        RunDir,
+        control::{self, Ask, Request, Ticket},
+    },
+};
+
+use crate::view::{
+    Life, State,
+    capture::{Captured, Follower},
+};
+
+/// For an answer, which a shared file system may be slow to show.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(200);
+
+pub struct Profile {
+    pub dir: PathBuf,
+    pub time: Duration,
+}
+
+impl Profile {
+    pub fn run(&self) -> anyhow::Result<Captured> {
+        let (run, life) = Life::look(|| Run::open(&self.dir))?;
+        let Some(owner) = run.last_owner().filter(|_| life.state == State::Running) else {
+            let message =
+                format!("cannot profile {}, which is not running: {}", self.dir.display(), life.detail);
+            return Err(Refusal::new(message)
+                .hint("--profile-first N profiles a run or a resume from its start")
+                .into());
+        };
+        let (dir, is_program) = (run.dir.clone(), run.workload().is_none());
+        drop(run);
+        let ticket = self.ask(&dir, &owner)?;
+        tracing::info!(
+            "profiling the attempts that start in the next {}",
+            humantime::format_duration(self.time)
+        );
+        if is_program {
+            tracing::warn!(
+                "tallyho cannot see into a program, so the capture has its attempts but no calls or kernels"
+            );
+        }
+        Ok(self.follow(&dir, &owner, &ticket)?)
+    }
+
+    /// Gives the ticket of a request that was granted.
+    fn ask(&self, dir: &RunDir, owner: &Owner) -> Result<Ticket, Refusal> {
+        let request = Request { term: owner.term, ask: Ask::Profile(self.time) };
+        let ticket = control::send(dir, &request).map_err(|error| Refusal::new(error.to_string()))?;
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let is_over = owner.has_left(dir);
+            let why = match ticket.take_reply(dir).map(|reply| reply.refusal) {
+                Some(None) => return Ok(ticket),
+                Some(Some(why)) => {
+                    return Err(Refusal::new(format!("the request was refused: {why}"))
+                        .hint("ask again when that has ended"));
+                }
+                None if is_over => "the run ended before it saw the request".into(),
+                None if Instant::now() > deadline => format!("{owner} has not answered the request"),
+                None => {
+                    thread::sleep(POLL / 10);
+                    continue;
+                }
+            };
+            ticket.withdraw(dir);
+            return Err(Refusal::new(why));
+        }
+    }
+
+    fn follow(&self, dir: &RunDir, owner: &Owner, ticket: &Ticket) -> Result<Captured, Refusal> {
+        let (due, mut has_said) = (Instant::now() + self.time, false);
+        while Instant::now() < due && !owner.has_left(dir) {
+            thread::sleep(POLL.min(due - Instant::now()));
+        }
+        loop {
+            let (began, mut follower) = (Instant::now(), Follower::of(&ticket.0));
+            let run = Run::open_with(dir.clone(), None, |entry| follower.see(entry))?;
+            let is_alive = || {
+                run.last_owner().is_some_and(|now| now.term == owner.term) && Life::of(&run).state.has_owner()
+            };
+            if follower.has_ended || !is_alive() {
+                return Ok(follower.captured());
+            }
+            if due.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_said, true) {
+                tracing::info!(
+                    "waiting for whole attempts, as items take longer than that; Ctrl-C leaves the capture running"
+                );
+            }
+            thread::sleep(
+                POLL.max(began.elapsed() * 3).max((due.elapsed() / 10).min(Duration::from_secs(10))),
+            );
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Stores checked work in its run folder and hands it to Slurm, or else puts the folder back as it was.
+
+use std::fs;
+
+use tallyho_core::{
+    ledger::Run,
+    model::{Job, Refusal, Settings},
+    rundir::{RunDir, files},
+};
+
+use super::job;
+use crate::{
+    coordinator::TermPlan,
+    launch::slurm::{self, Script, Submission},
+    run::{Preview, Resume, start::NewRun},
+};
+
+/// Work that has passed the checks.
+pub enum Checked {
+    New(Box<NewRun>),
+    Old(Box<Run>, Box<TermPlan>),
+}
+
+impl Checked {
+    pub fn job(&self) -> &Job {
+        match self {
+            Self::New(new) => &new.intake.job,
+            Self::Old(run, _) => &run.spec.job,
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        match self {
+            Self::New(new) => &new.plan.settings,
+            Self::Old(_, plan) => &plan.settings,
+        }
+    }
+
+    pub fn preview(&self, resume: &Resume) -> anyhow::Result<Preview> {
+        match self {
+            Self::New(new) => Ok(new.preview()),
+            Self::Old(run, plan) => resume.preview(run, plan),
+        }
+    }
+
+    /// If Slurm refuses the job, the folder is left as it was.
+    pub fn submit(
+        self,
+        dir: &RunDir,
+        script: &Script,
+        submission: &mut Submission,
+        earlier: Option<&Submission>,
+    ) -> anyhow::Result<slurm::BatchJob> {
+        let (is_new, existed) = (matches!(self, Self::New(_)), dir.root().exists());
+        match self {
+            Self::New(new) => drop(new.store(dir.clone().reserve()?)?),
+            Self::Old(run, _) => submission.first_term = job::next_term(&run),
+        }
+        let (path, log) = (dir.join(Submission::SCRIPT), dir.join(Submission::LOG));
+        let earlier_script = fs::read(&path).ok();
+        let hand_over = || {
+            let unwritable = |error: &dyn std::fmt::Display| Refusal::new(error.to_string());
+            fs::create_dir_all(dir.join("logs")).map_err(|error| unwritable(&error))?;
+            files::replace(&path, script.text().as_bytes()).map_err(|error| unwritable(&error))?;
+            submission.write(dir).map_err(|error| unwritable(&error))?;
+            script.submit(&path, &log)
+        };
+        let job = hand_over().inspect_err(|_| {
+            if let Some(text) = &earlier_script {
+                let _ = files::replace(&path, text);
+            }
+            Submission::restore(dir, earlier);
+            if is_new {
+                fs::read_dir(dir.root())
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .for_each(|ours| files::discard(&ours.path()));
+                let _ = (!existed).then(|| fs::remove_dir(dir.root()));
+            }
+        })?;
+        submission.job = Some(job.clone());
+        // The job is queued whatever happens here, and it adds its id itself when it starts.
+        submission.write(dir).unwrap_or_else(|error| tracing::warn!("{error}"));
+        Ok(job)
+    }
+}

@@ -1,0 +1,145 @@
+//! `submit`: checks a run as far as a login node can, stores it, and hands Slurm a script that resumes it.
+
+mod checked;
+mod cpus;
+mod job;
+mod order;
+mod task;
+mod wait;
+
+use std::{iter, time::Duration};
+
+use checked::Checked;
+pub use job::InJob;
+pub use order::Submit;
+use tallyho_core::{
+    ledger::Run,
+    model::{DeviceChoice, Refusal},
+    rundir::RunDir,
+};
+pub use task::Task;
+
+use super::{
+    Closing, Exit, Preview, Resume, launcher::already_submitted, runner::check_unseen, start::ProgramCheck,
+};
+use crate::{
+    coordinator,
+    launch::slurm::{BatchJob, Phase, Script, Submission},
+};
+
+pub enum Submitted {
+    Script(String),
+    Previewed(Preview),
+    Queued(Box<Queued>),
+}
+
+pub struct Queued {
+    pub dir: RunDir,
+    pub job: BatchJob,
+    pub submission: Submission,
+    /// For Slurm's silence.
+    patience: Duration,
+}
+
+impl Queued {
+    /// Waits through the job's requeues. `tell` is shown how its last term has ended.
+    pub fn wait(&self, tell: &dyn Fn(&Closing) -> anyhow::Result<Exit>) -> anyhow::Result<Exit> {
+        wait::for_job(&self.dir, &self.job, &self.submission, self.patience, tell)
+    }
+}
+
+impl Submit {
+    pub fn run(&self) -> anyhow::Result<Submitted> {
+        let resume = self.work.as_resume();
+        let (dir, work) = (RunDir::at(&resume.dir)?, &resume.work);
+        if work.dry_run && (self.wait || self.print) {
+            let flag = if self.wait { "--wait" } else { "--print" };
+            return Err(Refusal::new(format!("{flag} would be ignored under --dry-run")).into());
+        }
+        if resume.no_setup {
+            return Err(Refusal::new("--no-setup is not for a job")
+                .hint("put --afresh before resume")
+                .into());
+        }
+        let earlier = match self.work {
+            Task::Resume(_) => Submission::of(&dir)?,
+            _ if self.afresh => {
+                return Err(Refusal::new("--afresh would be ignored: it is for resume").into());
+            }
+            _ => None,
+        };
+        let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| !self.afresh))?;
+        let checked = self.check(&resume, &submission, earlier.as_ref())?;
+        let cpus = cpus::for_each_gpu(&submission.options, checked.settings());
+        let mut script = order::script(&dir, &submission, cpus, &self.words, self.print)?;
+        if self.print {
+            return Ok(Submitted::Script(script.text().to_string()));
+        }
+        // Nodes with few CPUs for their GPUs must not lose the job for what nobody asked for.
+        if script.asks_for_own_cpus() && !script.would_be_taken() {
+            let fewer = iter::successors(Some(cpus / 2), |&cpus| (cpus > 1).then_some(cpus / 2));
+            let mut scripts =
+                fewer.flat_map(|cpus| order::script(&dir, &submission, cpus, &self.words, false));
+            script = scripts.find(Script::would_be_taken).unwrap_or(script);
+        }
+        cpus::warn_of_few(script.options(), checked.settings());
+        if work.dry_run {
+            script.rehearse()?;
+            return Ok(Submitted::Previewed(checked.preview(&resume)?));
+        }
+        if !submission.options.asks_for_cpus() && !submission.options.asks_for_gpus() {
+            tracing::info!(
+                "most sites give such a job one CPU a node; see --cpus-per-task and --gpus-per-node"
+            );
+        }
+        let job = checked.submit(&dir, &script, &mut submission, earlier.as_ref())?;
+        let patience = 3 * resume.launcher.node_timeout();
+        Ok(Submitted::Queued(Queued { dir, job, submission, patience }.into()))
+    }
+
+    fn check(
+        &self,
+        resume: &Resume,
+        new: &Submission,
+        earlier: Option<&Submission>,
+    ) -> anyhow::Result<Checked> {
+        let when = if new.setup.is_some() { ProgramCheck::InJob } else { ProgramCheck::Now };
+        let checked = match self.work.new_run(when)? {
+            Some(new) => Checked::New(Box::new(new)),
+            None => {
+                let run = Run::open(&resume.dir)?;
+                if !resume.work.dry_run && !self.print {
+                    check_no_job(&run.dir, earlier)?;
+                    coordinator::check_vacant(&run)?;
+                }
+                resume.check_readable_later()?;
+                let plan = resume.plan(&run, when)?;
+                Checked::Old(Box::new(run), Box::new(plan))
+            }
+        };
+        let (job, settings) = (checked.job(), checked.settings());
+        resume.launcher.check(job)?;
+        check_unseen(job, settings, new.options.asks_for_gpus())?;
+        if settings.device == DeviceChoice::Cuda && !new.options.asks_for_gpus() {
+            tracing::warn!("--device cuda needs GPUs, and the job asks for none; see --gpus-per-node");
+        }
+        match settings.gpus_per_item.zip(new.options.gpus_per_node()) {
+            Some((each, most)) if each > most => {
+                Err(Refusal::new(format!("--gpus-per-item is {each}, but a node is to have only {most}"))
+                    .into())
+            }
+            _ => Ok(checked),
+        }
+    }
+}
+
+fn check_no_job(dir: &RunDir, earlier: Option<&Submission>) -> Result<(), Refusal> {
+    let Some(job) = earlier.and_then(|earlier| earlier.job.as_ref()) else { return Ok(()) };
+    let has_exited = job.latest_start(dir).is_some_and(|start| start.exit.is_some());
+    match job.standing() {
+        standing if standing.phase == Phase::Queued || (standing.is_undisturbed() && !has_exited) => {
+            Err(already_submitted(dir, standing))
+        }
+        _ => Ok(()),
+    }
+}

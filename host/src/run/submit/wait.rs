@@ -1,0 +1,142 @@
+//! `submit --wait`. Slurm's exit codes mislead: a job that timed out gives 0, and so may one that lost a node.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    path::Path,
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use tallyho_core::{
+    journal,
+    ledger::{Run, Summary},
+    model::Term,
+    rundir::RunDir,
+};
+
+use super::job::has_begun;
+use crate::{
+    coordinator::Conclusion,
+    launch::slurm::{BatchJob, Phase, Submission},
+    run::{Closing, Exit},
+};
+
+/// The folder is looked at often, and Slurm is asked ever more rarely while nothing changes there.
+const LOOK: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub fn for_job(
+    dir: &RunDir,
+    job: &BatchJob,
+    submission: &Submission,
+    patience: Duration,
+    tell: &dyn Fn(&Closing) -> anyhow::Result<Exit>,
+) -> anyhow::Result<Exit> {
+    tracing::info!("waiting for it; Ctrl-C ends only the waiting");
+    let last_word = match await_end(dir, job, patience) {
+        Ok(last_word) => last_word,
+        Err(cause) => {
+            let (time, status) = (humantime::format_duration(patience), dir.command("status"));
+            tracing::error!(
+                "gave up waiting: Slurm has been unreachable for {time}, and job {} shows no sign of life: {cause}\n  \
+                 hint: the job is not cancelled, and may yet run; see `{status}`",
+                job.id
+            );
+            return Ok(Exit::Incomplete);
+        }
+    };
+    let (run, first_term) = (Run::open(dir.given())?, submission.first_term);
+    let failed = |exit| {
+        explain_failure(dir, job, submission);
+        Ok(exit)
+    };
+    match exit_code(dir, job) {
+        Some(code) if code == Exit::Refused as u8 => failed(Exit::Refused),
+        Some(code) if code == Exit::Internal as u8 => failed(Exit::Internal),
+        None if !has_begun(&run, first_term) && last_word == "FAILED" => failed(Exit::Refused),
+        _ if !has_begun(&run, first_term) => {
+            let again = dir.command("submit resume");
+            tracing::warn!("job {} ended before it began to work ({last_word}); to go on: {again}", job.id);
+            Ok(Exit::Incomplete)
+        }
+        _ => {
+            let exit =
+                tell(&Closing::unstored(Conclusion { summary: Summary::of(&run)?, run, unsaved: None }))?;
+            if exit == Exit::Incomplete {
+                let how = match job.latest_start(dir).and_then(|start| start.not_requeued) {
+                    Some(why) => format!("did not requeue itself: {why}"),
+                    None => format!("has ended ({last_word})"),
+                };
+                tracing::info!("job {} {how}; for another: {}", job.id, dir.command("submit resume"));
+            }
+            Ok(exit)
+        }
+    }
+}
+
+fn exit_code(dir: &RunDir, job: &BatchJob) -> Option<u8> {
+    job.latest_start(dir)?.exit
+}
+
+fn latest_renewal(dir: &RunDir) -> Option<SystemTime> {
+    let terms = std::iter::successors(Some(Term::FIRST), |term| Some(term.next()));
+    terms.map_while(|term| journal::renewed_at(&dir.journal(), term)).last()
+}
+
+/// Gives Slurm's last word on the job, unless the job's own was enough.
+///
+/// Fails once neither has been heard of for as long as there is `patience`.
+fn await_end(dir: &RunDir, job: &BatchJob, patience: Duration) -> Result<String, String> {
+    let (mut seen, mut since, mut next_question) = (None, Instant::now(), Instant::now());
+    let (mut said, mut heard, mut renewed) = (String::new(), Instant::now(), None);
+    loop {
+        let exit = exit_code(dir, job);
+        // After any other, there is no requeue.
+        if exit.is_some_and(|code| code != Exit::Incomplete as u8) {
+            return Ok(String::new());
+        }
+        if std::mem::replace(&mut seen, exit) != exit {
+            (since, next_question) = (Instant::now(), Instant::now());
+        }
+        if Instant::now() >= next_question {
+            let standing = job.standing();
+            if std::mem::replace(&mut said, standing.to_string()) != said {
+                tracing::info!("{said}");
+            }
+            if standing.phase == Phase::Ended {
+                return Ok(standing.detail);
+            }
+            let lease = latest_renewal(dir);
+            if std::mem::replace(&mut renewed, lease) != lease || standing.phase != Phase::Unknown {
+                heard = Instant::now();
+            } else if heard.elapsed() >= patience {
+                return Err(standing.detail);
+            }
+            next_question = Instant::now() + (since.elapsed() / 4).min(LONGEST_PAUSE);
+        }
+        thread::sleep(LOOK);
+    }
+}
+
+/// Shows the end of the job's log, which has the reason.
+fn explain_failure(dir: &RunDir, job: &BatchJob, submission: &Submission) {
+    let log = submission.log(dir).unwrap_or_else(|| dir.given().join(Submission::LOG));
+    let told = match end_of(&log) {
+        Ok(end) => format!("its log ends:\n{}", end.trim()),
+        Err(error) => format!("its log, {}, cannot be read: {error}", log.display()),
+    };
+    tracing::error!(
+        "job {} has failed; {told}\nonce that is put right: {}",
+        job.id,
+        dir.command("submit resume")
+    );
+}
+
+fn end_of(path: &Path) -> io::Result<String> {
+    let (mut file, mut end) = (File::open(path)?, Vec::new());
+    // A shorter file is read from its start.
+    let _ = file.seek(SeekFrom::End(-2000));
+    file.read_to_end(&mut end)?;
+    Ok(String::from_utf8_lossy(&end).into_owned())
+}

@@ -1,0 +1,30 @@
+//! Shows people what a run is doing and what it did. All of it is derived from the journal.
+
+mod advice;
+pub mod capture;
+mod causes;
+mod closing;
+pub mod csv;
+mod facts;
+mod glance;
+mod ink;
+pub mod logs;
+mod pace;
+pub mod page;
+mod progress;
+mod replay;
+mod screen;
+mod state;
+mod status;
+pub mod trace;
+mod words;
+
+pub use advice::resume;
+pub use causes::Causes;
+pub use closing::{PAGE, closing};
+pub use progress::Progress;
+use replay::replay;
+pub use screen::{Foot, Size, say};
+pub use state::{Life, State};
+pub use status::Status;
+pub use words::inert_json;

@@ -1,0 +1,243 @@
+//! What each device did and when: every attempt of a small run, and of a large one how busy it was.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
+
+use serde::Serialize;
+use tallyho_core::{
+    ledger::Run,
+    model::{AttemptId, Device, SlotId, Term},
+};
+
+use crate::view::{trace::End, words};
+
+/// Up to so many attempts are drawn one by one.
+const MOST_BARS: u64 = 1500;
+const MOST_ROWS: usize = 256;
+const COLUMNS: usize = 240;
+
+/// Times are seconds along the terms that had workers, laid end to end.
+pub struct Timeline {
+    terms: BTreeMap<Term, Stretch>,
+    length: f64,
+    has_bars: bool,
+    rows: Vec<Row>,
+    left_out: usize,
+    seats: HashMap<(Term, SlotId), Seat>,
+}
+
+struct Stretch {
+    /// By its coordinator's clock.
+    began_at: i64,
+    time: Range<f64>,
+}
+
+struct Seat {
+    row: usize,
+    lane: usize,
+    /// How many workers had the device in that term.
+    sharers: usize,
+}
+
+#[derive(Default)]
+struct Row {
+    name: String,
+    title: String,
+    lanes: usize,
+    present: f64,
+    attempts: u64,
+    bars: Vec<Bar>,
+    /// For each column, the seconds that it was busy and whether an attempt went wrong.
+    columns: Vec<(f64, bool)>,
+}
+
+#[derive(Serialize)]
+struct Bar {
+    x: String,
+    width: String,
+    lane: usize,
+    /// None while it runs.
+    end: Option<End>,
+    title: String,
+}
+
+#[derive(Serialize)]
+pub struct Drawing {
+    has_bars: bool,
+    columns: usize,
+    rows: Vec<RowDrawing>,
+    left_out: usize,
+    /// Labels, by their place in percent.
+    ticks: Vec<(String, String)>,
+    terms: Vec<(String, Term)>,
+}
+
+#[derive(Serialize)]
+struct RowDrawing {
+    name: String,
+    title: String,
+    lanes: usize,
+    busy: String,
+    attempts: String,
+    bars: Vec<Bar>,
+    area: String,
+    marks: String,
+}
+
+impl Timeline {
+    pub fn new(run: &Run) -> Self {
+        let attempts: u64 = run.ledger.items().map(|(_, item)| u64::from(item.attempts)).sum();
+        // Bars thinner than a column would blur into one.
+        let has_bars = attempts <= MOST_BARS.min((COLUMNS * run.ledger.slots.len()) as u64);
+        let (terms, rows, seats) = Default::default();
+        let mut timeline = Self { terms, length: 0.0, has_bars, rows, left_out: 0, seats };
+        let mut known = HashMap::new();
+        for (&term, state) in &run.ledger.terms {
+            let mut sharers = BTreeMap::<usize, Vec<SlotId>>::new();
+            for slot in run.ledger.slots_of(term).map(|state| &state.slot) {
+                let row =
+                    *known.entry(title(&slot.devices)).or_insert_with(|| timeline.add_row(&slot.devices));
+                sharers.entry(row).or_default().push(slot.slot);
+            }
+            if !sharers.is_empty() {
+                timeline.add_term(
+                    term,
+                    state.began_at,
+                    words::between(state.began_at, state.last_at),
+                    sharers,
+                );
+            }
+        }
+        timeline
+    }
+
+    fn add_row(&mut self, devices: &[Device]) -> usize {
+        if self.rows.len() == MOST_ROWS {
+            self.left_out += 1;
+            return MOST_ROWS;
+        }
+        let host = words::line(devices.first().map_or("", |device| &device.host), 60);
+        let (name, title) =
+            (format!("{host} {}", words::devices(devices)), words::line(&title(devices), 200));
+        self.rows.push(Row { name, title, columns: vec![(0.0, false); COLUMNS], ..Row::default() });
+        self.rows.len() - 1
+    }
+
+    fn add_term(&mut self, term: Term, began_at: i64, length: f64, sharers: BTreeMap<usize, Vec<SlotId>>) {
+        self.terms.insert(term, Stretch { began_at, time: self.length..self.length + length });
+        self.length += length;
+        for (at, slots) in sharers {
+            let Some(row) = self.rows.get_mut(at) else { continue };
+            (row.lanes, row.present) = (row.lanes.max(slots.len()), row.present + length);
+            let seat = |(lane, &slot)| ((term, slot), Seat { row: at, lane, sharers: slots.len() });
+            self.seats.extend(slots.iter().enumerate().map(seat));
+        }
+    }
+
+    /// Adds an attempt that started `at` by its coordinator's clock. It lasts at most until its term's end.
+    pub fn add(
+        &mut self,
+        attempt: AttemptId,
+        slot: SlotId,
+        at: i64,
+        seconds: f64,
+        end: Option<End>,
+        id: &str,
+    ) {
+        let (Some(term), Some(seat)) = (self.terms.get(&attempt.0), self.seats.get(&(attempt.0, slot)))
+        else {
+            return;
+        };
+        let start = (term.time.start + words::between(term.began_at, at)).min(term.time.end);
+        let (stop, step) =
+            ((start + seconds.max(0.0)).min(term.time.end), self.length.max(1e-6) / COLUMNS as f64);
+        let column = |time: f64| ((time / step) as usize).min(COLUMNS - 1);
+        let row = &mut self.rows[seat.row];
+        row.attempts += 1;
+        for at in column(start)..=column(stop) {
+            let overlap = stop.min((at + 1) as f64 * step) - start.max(at as f64 * step);
+            row.columns[at].0 += overlap.max(0.0) / seat.sharers as f64;
+        }
+        row.columns[column(stop)].1 |= matches!(end, Some(End::Failed | End::Lost));
+        if self.has_bars {
+            let title = format!("{}, {}", words::line(id, 40), words::time(stop - start));
+            let (x, width) =
+                (format!("{:.2}", start / step), format!("{:.2}", ((stop - start) / step).max(0.3)));
+            row.bars.push(Bar { x, width, lane: seat.lane, end, title });
+        }
+    }
+
+    pub fn draw(self) -> Drawing {
+        let length = self.length.max(1e-6);
+        let percent = |time: f64| format!("{:.2}", 100.0 * time / length);
+        let step = tick_step(length);
+        let ticks = (0..).map(|tick| f64::from(tick) * step).take_while(|&time| time < length * 0.9);
+        Drawing {
+            has_bars: self.has_bars,
+            columns: COLUMNS,
+            rows: self.rows.into_iter().map(|row| row.draw(length / COLUMNS as f64)).collect(),
+            left_out: self.left_out,
+            ticks: ticks.map(|time| (percent(time), tick_label(time))).collect(),
+            terms: self
+                .terms
+                .iter()
+                .skip(1)
+                .take(200)
+                .map(|(&term, later)| (percent(later.time.start), term))
+                .collect(),
+        }
+    }
+}
+
+impl Row {
+    /// The paths are for a box 100 high, in which a column is 1 wide.
+    fn draw(self, step: f64) -> RowDrawing {
+        let (mut area, mut marks, mut level) = ("M0 100".to_owned(), String::new(), 100);
+        for (at, &(busy, went_wrong)) in self.columns.iter().enumerate() {
+            let top = 100 - ((100.0 * busy / step).ceil() as u32).min(100);
+            if std::mem::replace(&mut level, top) != top {
+                area += &format!("H{at}V{top}");
+            }
+            if went_wrong {
+                marks += &format!("M{at} 0h1v40h-1");
+            }
+        }
+        let busy: f64 = self.columns.iter().map(|(busy, _)| busy).sum();
+        RowDrawing {
+            busy: format!("{:.0}%", 100.0 * busy / self.present.max(1e-6)),
+            attempts: words::count(self.attempts, "attempt"),
+            area: format!("{area}H{COLUMNS}V100"),
+            marks,
+            name: self.name,
+            title: self.title,
+            lanes: self.lanes,
+            bars: self.bars,
+        }
+    }
+}
+
+fn title(devices: &[Device]) -> String {
+    Vec::from_iter(devices.iter().map(Device::to_string)).join(", ")
+}
+
+/// The least round time of which at most six fit in `length`.
+fn tick_step(length: f64) -> f64 {
+    let small = [0.001, 0.01, 0.1, 1.0].into_iter().flat_map(|unit| [unit, 2.0 * unit, 5.0 * unit]);
+    let minutes =
+        [1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 240.0, 360.0, 720.0].map(|minutes| minutes * 60.0);
+    let mut steps = small.chain([10.0, 15.0, 30.0]).chain(minutes);
+    steps.find(|step| length <= 6.0 * step).unwrap_or((length / 6.0 / 86_400.0).ceil() * 86_400.0)
+}
+
+fn tick_label(time: f64) -> String {
+    if time == 0.0 {
+        return "0".into();
+    }
+    let label = words::time(time).replace(".0 ", " ");
+    [" 00s", " 00m", " 0h"]
+        .iter()
+        .fold(label.as_str(), |label, round| label.trim_end_matches(round))
+        .to_owned()
+}
