@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 from harness import Bench
 
@@ -59,12 +60,12 @@ def shared_inputs(bench: Bench) -> None:
 def audits(bench: Bench) -> None:
     print("\nAuditing a manifest of 36 MB")
     (bench.scratch / "schema.json").write_text('{"type": "object"}')
+    (bench.scratch / "noop.py").write_text("import tallyho\ntallyho.serve(lambda item: {})\n")
+    resident = ("--resident", "--", sys.executable, "noop.py")
     for rows in (40, 4000):
         row = json.dumps({"values": [1] * (18_000_000 // rows)}, separators=(",", ":"))
         (bench.scratch / "large.jsonl").write_text(f"{row}\n" * rows)
-        bench.tallyho(
-            "exec", "large.jsonl", "--record-schema", "schema.json", "--", "/bin/true", "{id}", items=rows
-        )
+        bench.tallyho("exec", "large.jsonl", "--record-schema", "schema.json", *resident, items=rows)
         peak = bench.run(bench.binary, "audit", "run").peak_bytes
         bench.target(f"{rows:,} rows: peak memory of the largest process", [peak / 1e6], "MB", at_most=200)
 

@@ -2,7 +2,7 @@
 
 use include_dir::{Dir, include_dir};
 
-/// `guest-sdk/`, with the WIT in `wit/`. Its manifest is `Cargo.toml.in`, as cargo packages no folder that has one.
+/// `guest-sdk/`, with the WIT in `wit/`. Its manifest is `Cargo.toml.in`, as cargo must not take it for a package.
 pub static SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bundled/sdk");
 
 macro_rules! workloads {

@@ -12,6 +12,8 @@ pub struct Site {
     /// This process is part of a job, in which a warning or a SIGTERM goes to every process at once.
     pub is_job: bool,
     pub grants_gpus: bool,
+    /// A folder that is made anew for each job.
+    pub job_folder: Option<OsString>,
     /// Variables that workers must not inherit.
     pub hidden: Vec<OsString>,
     /// The variables for one of so many workers, with so many CPUs and GPUs.
@@ -30,6 +32,7 @@ pub fn get() -> &'static Site {
         host: host_name(),
         is_job: false,
         grants_gpus: false,
+        job_folder: None,
         hidden: Vec::new(),
         share: |_, _, _| Vec::new(),
         cpus_variable: None,

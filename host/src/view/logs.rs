@@ -9,11 +9,11 @@ use std::{
 use tallyho_core::{
     ledger::Run,
     model::{
-        AttemptId, ItemIndex, LogRange, Refusal, SlotId,
+        AttemptId, LogRange, Refusal, SlotId,
         event::{Event, Started},
         text,
     },
-    rundir::{Items, RunDir},
+    rundir::RunDir,
 };
 
 pub struct Log {
@@ -28,11 +28,11 @@ type Whereabouts = (AttemptId, SlotId, LogRange);
 
 /// Of the item's latest attempt, unless another is `wanted`.
 pub fn of(dir: RunDir, id: &str, wanted: Option<u32>) -> anyhow::Result<Log> {
-    let Some(item) = Items::open(&dir, &dir.spec()?.items)?.find_one(id)? else {
-        let hint = format!("`{}` lists the ids", dir.command("records"));
+    let (run, found) = attempts_of(dir, id)?;
+    if found.is_empty() && run.items.find_one(id)?.is_none() {
+        let hint = format!("`{}` lists the ids", run.dir.command("records"));
         return Err(Refusal::new(format!("the run has no item {id:?}")).hint(hint).into());
-    };
-    let (run, found) = attempts_of(dir, item)?;
+    }
     let attempts = found.keys().last().copied().unwrap_or(0);
     let attempt = wanted.unwrap_or(attempts);
     let output = match found.get(&attempt) {
@@ -49,34 +49,29 @@ pub fn of(dir: RunDir, id: &str, wanted: Option<u32>) -> anyhow::Result<Log> {
     Ok(Log { attempt, attempts, output })
 }
 
-fn attempts_of(dir: RunDir, item: ItemIndex) -> Result<(Run, BTreeMap<u32, Whereabouts>), Refusal> {
-    let mut attempts = BTreeMap::new();
-    let unended = |started: &Started| {
-        (started.number, (started.attempt, started.slot, LogRange(started.log, u64::MAX)))
-    };
-    // Where the output of each slot's latest attempt ends.
-    let mut logged = BTreeMap::new();
+fn attempts_of(dir: RunDir, id: &str) -> anyhow::Result<(Run, BTreeMap<u32, Whereabouts>)> {
+    // Where the output of the attempts that were seen to start begins, and where that of each slot's latest ends.
+    let (mut attempts, mut starts, mut logged) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     let run = Run::open_with(dir, None, |entry| match &entry.event {
-        Event::Started(started) if started.item == item => attempts.extend([unended(started)]),
-        Event::Withdrawn { attempts: gone, .. } => {
-            attempts.retain(|_, (attempt, ..)| !gone.contains(attempt))
-        }
+        Event::Started(started) => drop(starts.insert(started.attempt, started.log)),
         Event::Ended(ended) => {
-            let end = logged.entry((ended.attempt.0, ended.slot)).or_default();
-            *end = ended.result.log.map_or(*end, |range| range.1);
-            if ended.item == item {
-                let known = attempts.entry(ended.number).or_insert((
-                    ended.attempt,
-                    ended.slot,
-                    LogRange(*end, u64::MAX),
-                ));
-                known.2 = ended.result.log.unwrap_or(known.2);
+            let (start, end) =
+                (starts.remove(&ended.attempt), logged.entry((ended.attempt.0, ended.slot)).or_default());
+            let range = ended.result.log.inspect(|range| *end = range.1);
+            if ended.id.as_str() == id {
+                let range = range.unwrap_or(LogRange(start.unwrap_or(*end), u64::MAX));
+                attempts.insert(ended.number, (ended.attempt, ended.slot, range));
             }
         }
         _ => {}
     })?;
-    let running = run.ledger.flights.running().filter(|flight| flight.started.item == item);
-    attempts.extend(running.map(|flight| unended(&flight.started)));
+    for Started { item, attempt, number, slot, log, .. } in
+        run.ledger.flights.running().map(|flight| flight.started)
+    {
+        if run.items.get(item)?.id.as_str() == id {
+            attempts.insert(number, (attempt, slot, LogRange(log, u64::MAX)));
+        }
+    }
     Ok((run, attempts))
 }
 

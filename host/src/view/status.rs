@@ -128,7 +128,7 @@ impl Pacer {
             Event::Term(start) => {
                 return *self = Self { is_audit: start.kind == TermKind::Audit, ..Self::default() };
             }
-            Event::Started(_) => {}
+            Event::Started(_) | Event::Queued { .. } => {}
             Event::Ended(ended) if ended.fate == Fate::Accepted => self.done += 1,
             Event::Verdict(verdict) if self.is_audit => self.done += verdict.outcomes().count() as u32,
             _ => return,

@@ -3,6 +3,7 @@
 mod lease;
 mod line;
 mod lookup;
+mod pieces;
 mod reader;
 #[cfg(test)]
 mod tests;

@@ -7,14 +7,15 @@ use std::{
     path::Path,
 };
 
-use super::{Entry, Place, line, segment_path};
+use super::{
+    Entry, Place, line,
+    pieces::{self, LINE_LIMIT, Piece},
+    segment_path,
+};
 use crate::model::{
     Code, Format, Problem, Refusal, Term,
     event::{Damage, Event, Mark, Seal},
 };
-
-/// No intact line is longer, so garbage without line ends cannot fill the memory.
-const LINE_LIMIT: u64 = 128 << 20;
 
 /// What a reading found beside the entries.
 #[derive(Debug, Default)]
@@ -124,30 +125,13 @@ struct Segment<V> {
 impl<V: FnMut(Result<Entry, Damage>)> Segment<V> {
     /// Gives the number of bytes that were there.
     fn read(&mut self, file: impl Read) -> io::Result<u64> {
-        let (mut reader, mut bytes) = (BufReader::with_capacity(1 << 18, file), Vec::new());
-        loop {
-            bytes.clear();
-            let length = reader.by_ref().take(LINE_LIMIT).read_until(b'\n', &mut bytes)? as u64;
-            let (whole, zeroed) = (bytes.ends_with(b"\n") || length == LINE_LIMIT, bytes.contains(&0));
-            if !whole && !zeroed {
-                // A torn last line is no damage: nothing in it was acknowledged.
-                return Ok(self.offset + length);
-            }
-            if zeroed {
-                // Zeros may stand where a line end was, next to a line that is itself intact.
-                bytes.split_inclusive(|&byte| byte == 0).for_each(|piece| self.take(piece));
-            } else {
-                self.take(&bytes);
-            }
-        }
+        pieces::read(file, |piece| self.take(piece))
     }
 
-    /// Takes the bytes up to and including a line end or a zero.
-    fn take(&mut self, piece: &[u8]) {
-        let content = piece.strip_suffix(b"\0").unwrap_or(piece).trim_ascii_end();
-        let place = Place { term: self.term, offset: self.offset, length: content.len() as u32 };
-        self.offset += piece.len() as u64;
-        let Some(line) = line::decode(content) else {
+    fn take(&mut self, Piece { bytes, content, line }: Piece) {
+        let place = Place { term: self.term, offset: self.offset, length: content };
+        self.offset += bytes;
+        let Some(line) = line else {
             return self.report(|last| format!("what follows line {last} is unreadable"));
         };
         if line.previous != self.last.sum || line.mark.line != self.last.line.wrapping_add(1) {

@@ -29,18 +29,20 @@ impl Items {
         let unreadable = |error| Refusal::new(format!("cannot read {}: {error}", path.display()));
         let file = File::open(dir.join(NAME)).map_err(unreadable)?;
         let mut reader = BufReader::with_capacity(1 << 18, &file);
-        let (mut hasher, mut line, mut offsets, mut end) = (Hasher::default(), Vec::new(), vec![0], 0);
-        let mut format = Ok(());
-        while reader.read_until(b'\n', &mut line).map_err(unreadable)? > 0 {
-            if end == 0 {
-                format = Format::ITEMS.parse::<IgnoredAny>(&line, &path).map(drop);
-            }
-            hasher.update(&line);
-            end += line.len() as u64;
-            offsets.push(end);
-            line.clear();
+        let (mut hasher, mut first, mut offsets) = (Hasher::default(), Vec::new(), vec![0]);
+        let mut length = reader.read_until(b'\n', &mut first).map_err(unreadable)? as u64;
+        if length > 0 {
+            Format::ITEMS.parse::<IgnoredAny>(&first, &path)?;
+            hasher.update(&first);
+            offsets.push(length);
         }
-        format?;
+        while let block @ [_, ..] = reader.fill_buf().map_err(unreadable)? {
+            hasher.update(block);
+            offsets.extend(memchr::memchr_iter(b'\n', block).map(|at| length + at as u64 + 1));
+            let read = block.len();
+            length += read as u64;
+            reader.consume(read);
+        }
         if hasher.finish() != frozen.sha256 || offsets.len() - 1 != frozen.count as usize {
             let path = path.display();
             return Err(Refusal::new(format!(

@@ -91,6 +91,7 @@ pub fn site() -> Site {
         // A setup script is less likely to clear this than CUDA's own variable.
         grants_gpus: env::var("SLURM_GPUS_ON_NODE")
             .is_ok_and(|count| count.parse().is_ok_and(|count: u32| count > 0)),
+        job_folder: env::var_os("SLURM_TMPDIR").filter(|folder| !folder.is_empty()),
         hidden: names.filter(|name| is_job && name.to_str().is_some_and(is_hidden_from_workers)).collect(),
         share,
         cpus_variable: Some("SLURM_CPUS_PER_TASK"),

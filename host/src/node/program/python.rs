@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::node::site;
+
 /// The text of a source less its comments and docstrings, and its one-line strings.
 ///
 /// It serves for R, Julia, Perl and Ruby too, which write these much as Python does.
@@ -105,8 +107,7 @@ impl Installation {
             interpreter.ancestors().nth(2).and_then(|prefix| prefix.canonicalize().ok()).unwrap_or_default();
         let is_virtual = prefix.join("pyvenv.cfg").exists() || prefix.join("conda-meta").exists();
         // Some clusters have each job make its own, on the node's disk.
-        let is_of_job = env::var_os("SLURM_TMPDIR")
-            .is_some_and(|folder| !folder.is_empty() && prefix.starts_with(folder));
+        let is_of_job = site::get().job_folder.as_ref().is_some_and(|folder| prefix.starts_with(folder));
         let identity = if is_virtual && !is_of_job { prefix.display().to_string() } else { String::new() };
         let mut this = Self { identity, packages: Vec::new(), editable: Vec::new() };
         let entries =

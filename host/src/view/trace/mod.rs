@@ -181,7 +181,8 @@ impl<W: Write> Tracer<'_, W> {
         let (track, free_from) =
             (self.track(attempt, slot)?, self.free_from.entry((attempt.0, slot)).or_default());
         let start = open.start.max(*free_from);
-        let time = start..start.saturating_add(length).min(open.over_by.unwrap_or(self.now)).max(start);
+        let time = start
+            ..start.saturating_add(length).min(open.over_by.unwrap_or(self.now)).max(start.saturating_add(1));
         (*free_from, self.now) = (time.end.saturating_add(1), self.now.max(time.end));
         let marks = writer::Attempt { attempt, item: ended.id.as_str(), number, capture: open.capture };
         self.out.start_marker(track, &marks, time.start)?;
