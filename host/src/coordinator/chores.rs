@@ -7,14 +7,14 @@ use std::{
 
 use tallyho_core::{
     ledger::drift::Recorded,
-    model::{AttemptId, ItemIndex},
+    model::{ItemIndex, StopReason},
     rundir::{Stamps, files},
 };
 use tokio::task::JoinSet;
 
 use super::{
     Fatal, OwnedRun,
-    machine::{Input, Publication, Store},
+    machine::{Input, Publication, Store, Swept},
 };
 
 /// How many outcomes are read back at a time.
@@ -32,7 +32,7 @@ pub enum Progress {
 pub struct Sweep {
     rest: Range<u32>,
     stamps: Stamps,
-    changed: Vec<(ItemIndex, AttemptId)>,
+    found: Swept,
 }
 
 impl Chores {
@@ -64,7 +64,7 @@ impl Chores {
     pub fn begin_sweep(&mut self, owned: &OwnedRun) -> Result<(), Fatal> {
         self.sweep(
             owned,
-            Sweep { rest: 0..owned.run.items.count(), stamps: Stamps::default(), changed: Vec::new() },
+            Sweep { rest: 0..owned.run.items.count(), stamps: Stamps::default(), found: Swept::default() },
         )
     }
 
@@ -73,17 +73,23 @@ impl Chores {
         let outcomes =
             sweep.rest.by_ref().map(ItemIndex).filter_map(|item| Some((item, run.ledger.current(item)?)));
         for (item, current) in outcomes.filter(|(_, current)| current.has_files).take(SWEEP_STEP) {
-            step.push((item, current.attempt, Recorded::of(run, item, current)?));
+            let was_swept = run.ledger.terms.get(&current.attempt.0).is_some_and(|term| {
+                term.ended && term.stop.as_ref().is_none_or(|stop| stop.reason == StopReason::Limit)
+            });
+            step.push((item, current.attempt, was_swept, Recorded::of(run, item, current)?));
         }
         self.0.spawn_blocking(move || {
-            for (item, attempt, files) in step {
+            for (item, attempt, was_swept, files) in step {
                 let is_unseen = attempt.0 < term && files.has_hashed_inputs();
                 if is_unseen || files.input_touched(&mut sweep.stamps) || files.output_damaged() {
-                    sweep.changed.push((item, attempt));
+                    sweep.found.changed.push((item, attempt));
+                }
+                if !was_swept && files.assumed_in_vain(&mut sweep.stamps) {
+                    sweep.found.unsure.push((item, attempt));
                 }
             }
             Ok(if sweep.rest.is_empty() {
-                Progress::Done(Input::Swept(sweep.changed))
+                Progress::Done(Input::Swept(sweep.found))
             } else {
                 Progress::Sweeping(sweep)
             })

@@ -7,6 +7,7 @@ mod damage;
 mod disk;
 mod ownership;
 mod redo;
+mod shared;
 mod signals;
 mod workers;
 

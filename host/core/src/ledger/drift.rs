@@ -61,6 +61,14 @@ impl Recorded {
         self.inputs.iter().any(|(path, then)| stamps.is_touched(path, then))
     }
 
+    /// Whether a folder has been touched whose hash was only assumed, so that its content then is unknown.
+    pub fn assumed_in_vain(&self, stamps: &mut Stamps) -> bool {
+        let mut assumed = self.inputs.iter().filter(|(_, then)| then.is_assumed && then.sha256.is_some());
+        assumed.any(|(path, then)| {
+            stamps.is_touched(path, then) && matches!(stamps.difference(path, then), Ok(None))
+        })
+    }
+
     pub fn has_hashed_inputs(&self) -> bool {
         self.inputs.iter().any(|(_, stamp)| stamp.sha256.is_some())
     }

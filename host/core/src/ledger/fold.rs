@@ -165,7 +165,8 @@ impl Ledger {
         let Some(item) = self.items.get_mut(ended.item.get()) else {
             return self.unexpected(ended.item, place);
         };
-        (item.attempts, item.is_redo) = (item.attempts.max(ended.number), false);
+        (item.attempts, item.is_redo) =
+            (item.attempts.max(ended.number), item.is_redo && ended.result.log.is_none());
         item.was_cut_off = ended.result.log.is_none();
         match ended.fate {
             Fate::Accepted => self.accept(ended, place, version),

@@ -55,6 +55,9 @@ pub struct InputStamp {
     /// Only with `--hash-inputs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Digest>,
+    /// It is that of a folder as an earlier attempt found it, and so may miss a change deep inside.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_assumed: bool,
 }
 
 impl InputStamp {

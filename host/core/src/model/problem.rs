@@ -34,6 +34,7 @@ pub enum Code {
     ResidentFailed,
     InputChanged,
     InputModified,
+    InputUnsteady,
     InputUnavailable,
     ChecksumStale,
     ProgramChanged,
@@ -63,6 +64,7 @@ impl Code {
                 | Self::ArtifactMissing
                 | Self::ArtifactChanged
                 | Self::OutputShared
+                | Self::InputUnsteady
                 | Self::LateWrite
                 | Self::ResidentFailed
         )

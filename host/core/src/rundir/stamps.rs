@@ -1,7 +1,7 @@
 //! Takes the stamps of inputs, and does not walk or hash one again for each item that names it.
 //!
 //! A stamp is reused while the path itself looks the same, for twenty times as long as it took. So a change deep
-//! in a folder may be seen late. Then a stamp is older than its attempt, and the input counts as changed.
+//! in a large folder may be seen late. Such a stamp is marked, and the sweep at the end of its term settles it.
 
 use std::{
     collections::HashMap,
@@ -9,12 +9,14 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crate::model::{Digest, Hasher, InputStamp};
 
 const REUSE: u32 = 20;
+/// What takes less is always looked at anew.
+const WORTH_KEEPING: Duration = Duration::from_millis(1);
 const MOST_KNOWN: usize = 4096;
 
 /// A new one sees every change that was made before it.
@@ -42,14 +44,15 @@ impl Stamps {
         if let Some(known) =
             self.known.get(&key).filter(|known| known.version == version && began < known.until)
         {
-            return Ok(known.stamp.clone());
+            return Ok(InputStamp { is_assumed: metadata.is_dir(), ..known.stamp.clone() });
         }
         let stamp = stamp(path, &metadata, hash)?;
         if self.known.len() >= MOST_KNOWN {
             self.known.clear();
         }
-        self.known
-            .insert(key, Known { stamp: stamp.clone(), version, until: began + began.elapsed() * REUSE });
+        let time = began.elapsed();
+        let until = if time < WORTH_KEEPING { began } else { began + time * REUSE };
+        self.known.insert(key, Known { stamp: stamp.clone(), version, until });
         Ok(stamp)
     }
 
@@ -71,7 +74,7 @@ fn stamp(path: &Path, metadata: &Metadata, hash: bool) -> io::Result<InputStamp>
     }
     let sha256 =
         if hash && metadata.is_file() { Some(Digest::of_reader(File::open(path)?)?.0) } else { None };
-    Ok(InputStamp { bytes: metadata.len(), modified, sha256 })
+    Ok(InputStamp { bytes: metadata.len(), modified, sha256, is_assumed: false })
 }
 
 /// All its bytes, its latest change, and a hash of its names and contents. Links to folders are not followed.
@@ -91,13 +94,11 @@ fn stamp_folder(path: &Path, mut modified: i64, hash: bool) -> io::Result<InputS
             }
         }
     }
-    Ok(InputStamp { bytes, modified, sha256: hash.then(|| hasher.finish()) })
+    Ok(InputStamp { bytes, modified, sha256: hash.then(|| hasher.finish()), is_assumed: false })
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

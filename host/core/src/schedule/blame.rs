@@ -1,7 +1,8 @@
 //! Tells a broken slot from broken items, by what becomes of its failures elsewhere.
 //!
-//! Once other slots have finished three of a slot's unbroken run of failures, it is on trial: its next attempt costs
-//! the item nothing. A success clears it, as after an outage that hit all slots. A failure closes it, unless attempts
+//! Once other slots have finished three of a slot's unbroken run of failures, it is on trial: its next retry costs
+//! the item nothing. It must be a retry, as some items fail at first wherever they run.
+//! A success clears it, as after an outage that hit all slots. A failure closes it, unless attempts
 //! fail so often that such a run is to be expected.
 
 use std::collections::{HashMap, HashSet};
@@ -91,7 +92,8 @@ impl Blame {
     }
 
     pub fn is_trial(&self, started: &Started) -> bool {
-        self.slots[started.slot.get()].trial.is_some_and(|from| started.attempt >= from)
+        self.tried.contains_key(&started.item)
+            && self.slots[started.slot.get()].trial.is_some_and(|from| started.attempt >= from)
     }
 
     pub fn is_sound(&self, slot: SlotId) -> bool {
@@ -150,6 +152,7 @@ impl Blame {
     pub fn failed(&mut self, failure: Failure, may_close: bool) -> Option<Vec<Failure>> {
         let tried = self.tried.entry(failure.item).or_default();
         let standing = &mut self.slots[failure.slot.get()];
+        let is_retry = !tried.is_empty();
         standing.streak.push(failure);
         tried.push(failure);
         if failure.fate == Fate::Accepted {
@@ -162,7 +165,7 @@ impl Blame {
         }
 
         let standing = &mut self.slots[failure.slot.get()];
-        standing.trial.take_if(|from| failure.attempt >= *from)?;
+        standing.trial.take_if(|from| is_retry && failure.attempt >= *from)?;
         standing.finished_elsewhere = 0;
         let length = standing.streak.len().saturating_sub(standing.failed_elsewhere as usize);
         let chance = chance_of_failures(length, self.usual_failures, self.usual_successes);

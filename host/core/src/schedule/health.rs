@@ -61,7 +61,7 @@ impl Health {
     }
 
     /// Gives those of `devices` to probe.
-    pub fn doubt(&mut self, devices: &[GpuId]) -> Vec<GpuId> {
+    pub fn probe_gpus(&mut self, devices: &[GpuId]) -> Vec<GpuId> {
         for &device in devices {
             self.gpus.entry(device).or_default();
         }

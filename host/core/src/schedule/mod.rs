@@ -1,7 +1,7 @@
 //! Decides what runs where, and who is to blame. There is no clock, socket or file here.
 //!
 //! Charges, attempts in flight and open slots are read from the ledger. So the caller records each decision before it
-//! asks for the next, and a new term decides as the old one would have.
+//! asks for the next. Only where items and GPUs have failed is kept here, and is forgotten with the term.
 
 mod blame;
 mod health;
@@ -219,10 +219,11 @@ impl Scheduler {
         let suits = |item| {
             let fitness = |slot: SlotId| blame.fitness(item, slot, |slot| &slots[slot.get()].whereabouts);
             let (own, mut others) = (fitness(id), (0..slots.len() as u32).map(SlotId));
-            own.is_best() || !others.any(|other| fitness(other) > own && ledger.is_open(term, other))
+            blame.is_on_trial(id)
+                || own.is_best()
+                || !others.any(|other| fitness(other) > own && ledger.is_open(term, other))
         };
-        let may_retry_its_own =
-            blame.is_on_trial(id) || ((is_backlog || leeway.is_stalled) && blame.is_sound(id));
+        let may_retry_its_own = (is_backlog || leeway.is_stalled) && blame.is_sound(id);
         let item = queue.take_retry(suits).or_else(|| queue.take_fresh(1, |_| true).pop());
         item.or_else(|| queue.take_retry(|_| may_retry_its_own)).map(|item| (item, false))
     }
@@ -259,19 +260,19 @@ impl Scheduler {
             Ending::Unrunnable | Ending::Interrupted => {}
         }
         if fate != Fate::Accepted {
-            self.reopened(ledger, item);
+            self.put_back(ledger, item);
         }
         consequences
     }
 
     /// The item is pending again.
-    pub fn reopened(&mut self, ledger: &Ledger, item: ItemIndex) {
+    pub fn put_back(&mut self, ledger: &Ledger, item: ItemIndex) {
         self.queue.put_back(item, charges(ledger, item), self.blame.last_failed_on(item));
     }
 
     /// No worker can start on the slot. Gives the GPUs to probe.
-    pub fn doubt(&mut self, slot: SlotId) -> Vec<GpuId> {
-        self.health.doubt(self.slots.get(slot.get()).map_or(&[], |slot| &slot.whereabouts.gpus))
+    pub fn probe_gpus(&mut self, slot: SlotId) -> Vec<GpuId> {
+        self.health.probe_gpus(self.slots.get(slot.get()).map_or(&[], |slot| &slot.whereabouts.gpus))
     }
 
     /// When work runs out, gives the GPUs to probe because they have only ever failed.

@@ -116,7 +116,7 @@ impl Dispatcher {
         if !attempts.is_empty() {
             store.record(Event::Withdrawn { slot, attempts })?;
         }
-        items.into_iter().rev().for_each(|item| self.scheduler.reopened(store.ledger(), item));
+        items.into_iter().rev().for_each(|item| self.scheduler.put_back(store.ledger(), item));
         Ok(())
     }
 
@@ -133,6 +133,7 @@ impl Dispatcher {
             self.outbox.send(node, ToAgent::Forget(attempt));
             return store.record(Event::Refused { attempt });
         };
+        let ending = if store.ledger().is_open(store.term(), slot) { ending } else { Ending::Interrupted };
         self.end(store, &started, ending, result, Some(node))
     }
 
@@ -180,7 +181,7 @@ impl Dispatcher {
         let list = |devices: &[Device]| Vec::from_iter(devices.iter().map(Device::to_string)).join(", ");
         let message = format!("a worker that was to have {} has {}", list(planned), list(devices));
         store.report(Problem::error(Code::DeviceMismatch, &message))?;
-        self.close(store, slot, &message, Ending::Interrupted)
+        self.close(store, slot, &message)
     }
 
     pub fn retired(&mut self, store: &mut dyn Store, slot: SlotId, reason: &str) -> Result<(), Fatal> {
@@ -192,8 +193,8 @@ impl Dispatcher {
         let unsent = store.ledger().flights.of_slot(store.term(), slot).map(|flight| flight.started.attempt);
         let unsent = Vec::from_iter(unsent);
         self.withdraw(store, slot, &unsent)?;
-        self.close(store, slot, reason, Ending::Interrupted)?;
-        let doubted = self.scheduler.doubt(slot);
+        self.close(store, slot, reason)?;
+        let doubted = self.scheduler.probe_gpus(slot);
         self.probe(doubted);
         Ok(())
     }
@@ -232,10 +233,12 @@ impl Dispatcher {
         let reaches =
             |(_, (own, homes)): &(u32, &(NodeId, Vec<NodeId>))| *own == node || homes.contains(&node);
         for slot in Vec::from_iter((0..).zip(&self.nodes).filter(reaches).map(|(slot, _)| SlotId(slot))) {
-            match ending {
-                Ending::Lost => self.close(store, slot, why, ending)?,
-                _ => self.end_flights(store, slot, why, ending)?,
+            let ending =
+                if store.ledger().is_open(store.term(), slot) { ending } else { Ending::Interrupted };
+            if ending == Ending::Lost {
+                self.close(store, slot, why)?;
             }
+            self.end_flights(store, slot, why, ending)?;
         }
         for (gpu, _) in (0..).zip(&self.gpus).filter(|(_, (home, _))| *home == node) {
             self.scheduler.probed(GpuId(gpu), true);
@@ -243,19 +246,13 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn close(
-        &mut self,
-        store: &mut dyn Store,
-        slot: SlotId,
-        reason: &str,
-        ending: Ending,
-    ) -> Result<(), Fatal> {
+    /// Its agent ends its attempts, so that none is given out again while it still runs.
+    fn close(&mut self, store: &mut dyn Store, slot: SlotId, reason: &str) -> Result<(), Fatal> {
         if !store.ledger().is_open(store.term(), slot) {
             return Ok(());
         }
         self.outbox.send(self.nodes[slot.get()].0, ToAgent::Close(slot));
-        store.record(Event::SlotClosed { slot, reason: reason.to_owned() })?;
-        self.end_flights(store, slot, reason, ending)
+        store.record(Event::SlotClosed { slot, reason: reason.to_owned() })
     }
 
     /// What was queued costs nothing.
@@ -295,9 +292,9 @@ impl Dispatcher {
         }
         for items in Vec::from_iter(reopened).chunks(ITEMS_A_LINE) {
             store.record(Event::Reopened { items: items.into(), reason: reason.to_owned() })?;
-            items.iter().rev().for_each(|&item| self.scheduler.reopened(store.ledger(), item));
+            items.iter().rev().for_each(|&item| self.scheduler.put_back(store.ledger(), item));
         }
-        closure.slots.into_iter().try_for_each(|slot| self.close(store, slot, reason, Ending::Interrupted))
+        closure.slots.into_iter().try_for_each(|slot| self.close(store, slot, reason))
     }
 
     /// Without retries, nothing can show that a slot is broken. But the user may guess.

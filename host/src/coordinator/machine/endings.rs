@@ -3,7 +3,7 @@
 use tallyho_core::{
     ledger::Flight,
     model::{
-        AttemptId, Code, ErrorKind, ItemError, ItemId, Problem, SlotId,
+        AttemptId, Code, ErrorKind, ItemError, ItemId, ItemIndex, Problem, SlotId,
         event::{Attempted, Ended, Event, Fate, Started, TermKind},
     },
 };
@@ -76,7 +76,15 @@ pub fn doubt(
     let doubted =
         outcomes.filter(|(_, it)| it.succeeded && it.slot == slot && (first..=last).contains(&it.attempt));
     let doubted = Vec::from_iter(doubted.map(|(item, current)| (item, current.attempt)));
-    doubted.chunks(ITEMS_A_LINE).try_for_each(|attempts| {
+    flag(store, &doubted, &problem)
+}
+
+pub fn flag(
+    store: &mut dyn Store,
+    outcomes: &[(ItemIndex, AttemptId)],
+    problem: &Problem,
+) -> Result<(), Fatal> {
+    outcomes.chunks(ITEMS_A_LINE).try_for_each(|attempts| {
         store.record(Event::Flagged { attempts: attempts.to_vec(), problem: problem.clone() })
     })
 }

@@ -87,6 +87,10 @@ impl Judging {
         self.older.extend(outcomes);
     }
 
+    pub fn has_older(&self) -> bool {
+        !self.older.is_empty()
+    }
+
     pub fn forget_older(&mut self) {
         self.older.clear();
     }

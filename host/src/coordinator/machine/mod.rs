@@ -28,7 +28,7 @@ pub use outbox::{Effect, Publication};
 pub use store::{ITEMS_A_LINE, Store};
 use tallyho_core::{
     model::{
-        AttemptId, Code, ItemIndex, Job, Problem, Recheck, SlotId, Stop, Urgency,
+        AttemptId, Code, ItemIndex, Job, Problem, Recheck, SlotId, Stop, StopReason, Urgency,
         event::{CaptureScope, Event, TermKind},
         text,
     },
@@ -53,15 +53,19 @@ pub enum Input {
     Joined(NodeId, Box<Inventory>),
     AllJoined,
     Message(NodeId, FromAgent),
-    Left {
-        node: NodeId,
-        why: Option<String>,
-    },
+    Left { node: NodeId, why: Option<String> },
     Problem(Problem),
     Stop(Stop, Urgency),
     Committed,
-    /// These outcomes' files no longer look as they were recorded.
-    Swept(Vec<(ItemIndex, AttemptId)>),
+    Swept(Swept),
+}
+
+#[derive(Debug, Default)]
+pub struct Swept {
+    /// The outcomes whose files no longer look as they were recorded.
+    pub changed: Vec<(ItemIndex, AttemptId)>,
+    /// Those with an input that has its recorded hash now, but may have had another when they ran.
+    pub unsure: Vec<(ItemIndex, AttemptId)>,
 }
 
 /// They come in this order, and a stop skips some.
@@ -156,7 +160,9 @@ impl Machine {
                 let outcomes = self.dispatcher.commits.committed();
                 self.judging.add_committed(store, &mut self.dispatcher.outbox, outcomes);
             }
-            Input::Swept(changed) if self.phase == Phase::Sweeping => {
+            Input::Swept(Swept { changed, unsure }) if self.phase == Phase::Sweeping => {
+                let message = "a folder among its inputs was changed and restored during the run, perhaps while it was read";
+                endings::flag(store, &unsure, &Problem::error(Code::InputUnsteady, message))?;
                 self.judging.add_older(changed);
                 self.phase = Phase::Rechecking;
             }
@@ -188,9 +194,13 @@ impl Machine {
     /// Once it is over: the reason, if it has left something undone.
     pub fn why_unfinished(&self, store: &dyn Store) -> Option<Stop> {
         let stop = self.stop.as_ref().map(|(stop, _)| stop.clone());
+        let unchecked = || {
+            Stop::new(StopReason::NoWorkers, "no node was left to judge the items whose files have changed")
+        };
         stop.or_else(|| {
             stopping::why_unfinished(store, &self.dispatcher.scheduler, self.kind, self.was_refused)
         })
+        .or_else(|| self.judging.has_older().then(unchecked))
     }
 
     /// A resident program may take one grace time to exit, and what it leaves behind two more.

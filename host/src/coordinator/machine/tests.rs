@@ -12,7 +12,7 @@ use tallyho_core::{
 };
 
 use super::{
-    Input,
+    Input, Phase, Swept,
     simulation::{Scenario, World},
 };
 use crate::protocol::agent::NodeId;
@@ -226,4 +226,22 @@ fn nothing_starts_after_too_many_failures() {
         let stop = world.machine.why_unfinished(&world.store).unwrap();
         assert_eq!((world.fates().len(), stop.reason), (2, StopReason::MaxFailures));
     }
+}
+
+#[test]
+fn no_slot_is_blamed_where_every_item_needs_a_second_attempt() {
+    for world in finished(Scenario { retries: 1, needs_two_attempts: true, ..Scenario::new(200, 3) }) {
+        assert_eq!((world.store.ledger.counts.succeeded, world.closed_slots()), (200, vec![]));
+    }
+}
+
+#[test]
+fn a_run_is_unfinished_if_no_node_is_left_to_judge_what_has_changed() {
+    let mut world = World::new(Scenario::new(3, 1), Rng::with_seed(1));
+    world.run_until(|world| *world.machine.phase() == Phase::Sweeping);
+    let changed = world.store.ledger.outcomes().map(|(item, current)| (item, current.attempt)).collect();
+    world.lose(NodeId(0));
+    world.input(Input::Swept(Swept { changed, unsure: Vec::new() }));
+    world.finish();
+    assert_eq!(world.machine.why_unfinished(&world.store).unwrap().reason, StopReason::NoWorkers);
 }

@@ -18,7 +18,7 @@ const MOST_FILES: usize = 100_000;
 pub enum Error {
     /// The files' own fault.
     BadOutput(String),
-    /// The disk had no disk for them after all.
+    /// The disk had no room for them after all.
     Refused(FileError),
 }
 

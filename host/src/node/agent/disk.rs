@@ -19,11 +19,17 @@ const INTERVAL: Duration = Duration::from_millis(100);
 pub struct Disk {
     run_dir: PathBuf,
     last_probe: Mutex<Option<Instant>>,
+    /// A write error is told once to each descriptor, and may be any slot's. So after one, this is not used again.
+    for_syncs: Mutex<Option<File>>,
 }
 
 impl Disk {
     pub fn new(run_dir: &Path) -> Arc<Self> {
-        Arc::new(Self { run_dir: run_dir.to_owned(), last_probe: Mutex::default() })
+        Arc::new(Self {
+            run_dir: run_dir.to_owned(),
+            last_probe: Mutex::default(),
+            for_syncs: Mutex::new(File::open(run_dir).ok()),
+        })
     }
 
     /// Returns once the run folder's disk is full.
@@ -48,10 +54,11 @@ impl Disk {
             libc::TMPFS_MAGIC,
             libc::OVERLAYFS_SUPER_MAGIC,
         ];
-        let folder = File::open(&self.run_dir).ok()?;
+        let mut kept = self.for_syncs.lock().unwrap_or_else(PoisonError::into_inner);
+        let folder = kept.take()?;
         rustix::fs::fstatfs(&folder).ok().filter(|disk| LOCAL.contains(&disk.f_type))?;
         rustix::fs::syncfs(&folder).ok()?;
-        Some(folder.metadata().ok()?.dev())
+        Some(kept.insert(folder).metadata().ok()?.dev())
     }
 
     /// For attempts that succeeded with files, of which the `declared` ones lie elsewhere.

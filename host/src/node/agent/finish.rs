@@ -36,7 +36,7 @@ const SHARED_SYNC: usize = 4;
 const SIGNAL_LAG: Duration = Duration::from_millis(250);
 
 /// An attempt that is over.
-pub struct Unreported {
+pub struct Finished {
     pub task: FrozenTask,
     pub ending: Ending,
     /// Its `staging` is where its files are, if it wrote any.
@@ -52,7 +52,7 @@ pub struct Unreported {
 pub struct Finisher {
     node: Arc<Node>,
     slot: Slot,
-    inbox: mpsc::UnboundedSender<Unreported>,
+    inbox: mpsc::UnboundedSender<Finished>,
     backlog: watch::Sender<usize>,
     _task: JoinSet<()>,
 }
@@ -66,7 +66,7 @@ impl Finisher {
         Self { node, slot, inbox, backlog, _task: task }
     }
 
-    pub fn add(&self, attempt: Unreported) {
+    pub fn add(&self, attempt: Finished) {
         if self.backlog() == 0 && attempt.ending == Ending::Succeeded && !attempt.has_files() {
             return attempt.report(&self.node, &self.slot);
         }
@@ -89,7 +89,7 @@ impl Finisher {
 async fn serve(
     node: Arc<Node>,
     slot: Slot,
-    mut attempts: mpsc::UnboundedReceiver<Unreported>,
+    mut attempts: mpsc::UnboundedReceiver<Finished>,
     backlog: watch::Sender<usize>,
     close: CancellationToken,
 ) {
@@ -118,7 +118,7 @@ async fn serve(
     }
 }
 
-fn finish(node: &Node, batch: &mut [Unreported]) {
+fn finish(node: &Node, batch: &mut [Finished]) {
     let mut with_files = Vec::new();
     for attempt in
         batch.iter_mut().filter(|attempt| attempt.ending == Ending::Succeeded && attempt.has_files())
@@ -142,7 +142,7 @@ fn finish(node: &Node, batch: &mut [Unreported]) {
 }
 
 /// Syncs the attempts' files, and makes sure that the disk had room for them.
-fn secure(node: &Node, attempts: Vec<(&mut Unreported, Collected)>) {
+fn secure(node: &Node, attempts: Vec<(&mut Finished, Collected)>) {
     let synced = (attempts.len() >= SHARED_SYNC).then(|| node.disk.sync_all()).flatten();
     let (mut secured, mut staged) = (Vec::new(), None);
     for (attempt, collected) in attempts {
@@ -168,7 +168,7 @@ fn secure(node: &Node, attempts: Vec<(&mut Unreported, Collected)>) {
 }
 
 /// The disk has refused, which stops the run and costs the attempts' items nothing.
-fn interrupt(node: &Node, attempts: Vec<&mut Unreported>, error: FileError) {
+fn interrupt(node: &Node, attempts: Vec<&mut Finished>, error: FileError) {
     for attempt in attempts {
         attempt.result.artifacts.clear();
         attempt.result.error = Some(ItemError::new(ErrorKind::BadOutput, error.to_string()));
@@ -177,7 +177,7 @@ fn interrupt(node: &Node, attempts: Vec<&mut Unreported>, error: FileError) {
     (node.send)(FromAgent::Stop(Stop::from(error)));
 }
 
-impl Unreported {
+impl Finished {
     pub fn is_failure(&self) -> bool {
         matches!(self.ending, Ending::Failed | Ending::Lost)
     }

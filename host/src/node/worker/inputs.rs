@@ -48,13 +48,15 @@ impl Inputs {
             (self.before, self.after) = Default::default();
             let now = self.before.take(path, self.hash).ok();
             let Some(now) = now.filter(|now| stamp.difference(now).is_some()) else { continue };
-            *stamp = now;
             let real = path.canonicalize().unwrap_or_default();
             let mut declared = report.declared.iter().filter_map(|output| {
                 output.canonicalize().ok().or_else(|| output.parent()?.canonicalize().ok())
             });
-            if !declared.any(|output| output.starts_with(&real)) {
-                report.changed_input = true;
+            if declared.any(|output| output.starts_with(&real)) {
+                *stamp = now;
+            // With an assumed stamp, an earlier attempt may have made the change. So this one only becomes stale.
+            } else if !stamp.is_assumed {
+                (*stamp, report.changed_input) = (now, true);
                 let message = format!(
                     "the program changed its own input {field:?}, {}, or something else did while it ran; \
                      to edit in place, declare it: --output {{{field}}}",

@@ -9,6 +9,7 @@ mod writer;
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     io::{self, Write},
+    ops::Range,
 };
 
 use serde_json::{Value, json};
@@ -176,14 +177,12 @@ impl<W: Write> Tracer<'_, W> {
         if !self.wants(open.capture) {
             return Ok(());
         }
-        let was_seen = result.log.is_some();
-        let length = if was_seen { (result.wall_sec * 1e6).round() as i64 } else { i64::MAX };
-        let (track, free_from) =
-            (self.track(attempt, slot)?, self.free_from.entry((attempt.0, slot)).or_default());
-        let start = open.start.max(*free_from);
-        let time = start
-            ..start.saturating_add(length).min(open.over_by.unwrap_or(self.now)).max(start.saturating_add(1));
-        (*free_from, self.now) = (time.end.saturating_add(1), self.now.max(time.end));
+        let now = self.now;
+        let end = |start: i64| match result.log {
+            Some(_) => start.saturating_add((result.wall_sec * 1e6).round() as i64),
+            None => open.over_by.unwrap_or(now),
+        };
+        let (track, time) = (self.track(attempt, slot)?, self.occupy(&open, end));
         let marks = writer::Attempt { attempt, item: ended.id.as_str(), number, capture: open.capture };
         self.out.start_marker(track, &marks, time.start)?;
         spans::write(&mut self.out, track, attempt, ended.result.spans.as_slice(), &time)?;
@@ -198,15 +197,25 @@ impl<W: Write> Tracer<'_, W> {
             return Ok(());
         }
         let (track, end) = (self.track(attempt, open.started.slot)?, open.over_by.unwrap_or(self.now));
+        let time = self.occupy(open, |_| end);
         let item = self.run.items.get(open.started.item).map(|item| item.id.to_string()).unwrap_or_default();
         let marks =
             writer::Attempt { attempt, item: &item, number: open.started.number, capture: open.capture };
         if running {
-            return Ok(self.out.slice(track, "running", &item, open.start..end, &marks)?);
+            return Ok(self.out.slice(track, "running", &item, time, &marks)?);
         }
-        self.out.start_marker(track, &marks, open.start)?;
+        self.out.start_marker(track, &marks, time.start)?;
         let ending = Ending { end: End::Lost, error: None, timings_sec: Timings::new() };
-        Ok(self.out.end_marker(track, &marks, end, &ending)?)
+        Ok(self.out.end_marker(track, &marks, time.end, &ending)?)
+    }
+
+    /// The attempt's stretch of its track, which follows all that is there.
+    fn occupy(&mut self, open: &Open, end: impl FnOnce(i64) -> i64) -> Range<i64> {
+        let free_from = self.free_from.entry((open.started.attempt.0, open.started.slot)).or_default();
+        let start = open.start.max(*free_from);
+        let end = end(start).max(start.saturating_add(1));
+        (*free_from, self.now) = (end.saturating_add(1), self.now.max(end));
+        start..end
     }
 
     fn track(&mut self, attempt: AttemptId, slot: SlotId) -> io::Result<Track> {

@@ -17,13 +17,13 @@ use memory::Memory;
 pub use scenario::Scenario;
 use tallyho_core::{
     model::{
-        AttemptId, Code, Stop, StopReason, Urgency,
+        AttemptId, Code, SlotId, Stop, StopReason, Urgency,
         event::{Event, Fate, TermKind},
     },
     schedule::Ending,
 };
 
-use super::{Effect, Input, Machine, Phase, Store, endings};
+use super::{Effect, Input, Machine, Phase, Store, Swept, endings};
 use crate::protocol::agent::{FromAgent, NodeId, ToAgent};
 
 pub struct World {
@@ -118,7 +118,7 @@ impl World {
         } else if std::mem::take(&mut self.is_sweeping) {
             let changed = self.store.ledger.outcomes().filter(|_| self.random.u8(..10) == 0);
             let changed = changed.map(|(item, current)| (item, current.attempt)).collect();
-            self.input(Input::Swept(changed));
+            self.input(Input::Swept(Swept { changed, unsure: Vec::new() }));
         }
     }
 
@@ -136,7 +136,11 @@ impl World {
                 let worker = &agent.workers[&slot];
                 match worker.attempts.front() {
                     Some(&(_, item)) if Some(item) == scenario.poison => return self.restart(),
-                    Some(_) if scenario.is_broken(&worker.devices[0]) => {
+                    Some(&(_, item))
+                        if scenario.is_broken(&worker.devices[0])
+                            || (scenario.needs_two_attempts
+                                && self.store.ledger.item(item).unwrap().attempts == 1) =>
+                    {
                         agent.end(slot, Ending::Failed, scenario)
                     }
                     Some(&(_, item)) => {
@@ -165,6 +169,15 @@ impl World {
             (4, _) => self.input(stop(Urgency::Kill)),
             (5, _) => self.now += Duration::from_secs(60),
             (6..8, Some(node)) => self.lose(node),
+            (19, Some(node)) => {
+                // The result of an attempt that is over comes once more.
+                let attempt =
+                    self.store.is_over.iter().find_map(|(&attempt, &is_over)| is_over.then_some(attempt));
+                if let Some(attempt) = attempt.filter(|attempt| attempt.0 < self.store.term()) {
+                    let (slot, ending, result) = (SlotId(0), Ending::Succeeded, Box::default());
+                    self.input(Input::Message(node, FromAgent::Ended { slot, attempt, ending, result }));
+                }
+            }
             (_, Some(node)) => {
                 let agent = self.agents.get_mut(&node).unwrap();
                 let Some(slot) = self.random.choice(agent.slots()) else { return };

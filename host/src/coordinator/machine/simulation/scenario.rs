@@ -26,6 +26,8 @@ pub struct Scenario {
     pub broken_gpu: Option<&'static str>,
     /// The item that takes the whole run down with it.
     pub poison: Option<ItemIndex>,
+    /// Every item fails at its first attempt.
+    pub needs_two_attempts: bool,
     /// How the others end.
     pub ending: fn(SlotId, ItemIndex, &mut Rng) -> Ending,
 }
@@ -44,6 +46,7 @@ impl Scenario {
             max_failures: None,
             broken_gpu: None,
             poison: None,
+            needs_two_attempts: false,
             ending: |_, _, _| Ending::Succeeded,
         }
     }
@@ -61,6 +64,7 @@ impl Scenario {
             max_failures: (random.u8(..8) == 0).then(|| random.u32(1..4)),
             broken_gpu: random.bool().then_some("GPU-0-1"),
             poison: (random.u8(..8) == 0).then(|| ItemIndex(random.u32(..items))),
+            needs_two_attempts: false,
             ending: match random.u8(..3) {
                 0 => |slot, _, _| if slot.0 == 1 { Ending::Failed } else { Ending::Succeeded },
                 1 => |_, item, _| if item.0 % 7 == 0 { Ending::Unrunnable } else { Ending::Succeeded },

@@ -19,7 +19,7 @@ use crate::{
     node::{
         agent::{
             Node,
-            finish::{Finisher, Unreported},
+            finish::{Finished, Finisher},
             worker::{Death, Log},
         },
         process::Countdown,
@@ -178,7 +178,7 @@ impl<'a> Attempts<'a> {
         self.pace
             .note(Duration::try_from_secs_f64(wall_sec).unwrap_or(OVERDUE), task.item.fields.as_str().len());
         let has_company = !self.unreported.is_empty();
-        let over = Unreported { task, ending, result, declared: report.declared, by_signal, has_company };
+        let over = Finished { task, ending, result, declared: report.declared, by_signal, has_company };
         self.awaits_count |= over.is_failure() && (by_signal || self.depth() == 0);
         self.finisher.add(over);
     }

@@ -50,7 +50,7 @@ enum Recall {
 }
 
 /// Why a worker does no more.
-enum Stop {
+enum Reason {
     /// It has ended, is of no more use, or has nothing to do and is to close.
     Over,
     /// Its attempt is ended from here.
@@ -74,8 +74,8 @@ impl<'a> Feeder<'a> {
         let cause = loop {
             match self.step().await {
                 Ok(()) => {}
-                Err(Stop::Over) => break None,
-                Err(Stop::Cut(cause)) => break self.cut(cause).await,
+                Err(Reason::Over) => break None,
+                Err(Reason::Cut(cause)) => break self.cut(cause).await,
             }
         };
         let Self { worker, mut attempts, orders, .. } = self;
@@ -95,7 +95,7 @@ impl<'a> Feeder<'a> {
     }
 
     /// Deals with one thing, or waits for the next.
-    async fn step(&mut self) -> Result<(), Stop> {
+    async fn step(&mut self) -> Result<(), Reason> {
         let is_flushed = self.worker.flush();
         if let Poll::Ready(reply) = self.worker.try_reply() {
             return self.hear(reply);
@@ -112,7 +112,7 @@ impl<'a> Feeder<'a> {
             return Ok(());
         }
         if must_stop {
-            return Err(self.attempts.why_cut(self.close.is_cancelled()).map_or(Stop::Over, Stop::Cut));
+            return Err(self.attempts.why_cut(self.close.is_cancelled()).map_or(Reason::Over, Reason::Cut));
         }
 
         let most_backlog = self.attempts.most_backlog();
@@ -181,10 +181,11 @@ impl<'a> Feeder<'a> {
         is_due
     }
 
-    fn hear(&mut self, reply: Option<Reply>) -> Result<(), Stop> {
+    fn hear(&mut self, reply: Option<Reply>) -> Result<(), Reason> {
         match reply {
             Some(Reply::Report(report)) => {
-                let (is_spent, task) = (report.replace_worker, self.attempts.take_first().ok_or(Stop::Over)?);
+                let (is_spent, task) =
+                    (report.replace_worker, self.attempts.take_first().ok_or(Reason::Over)?);
                 let kind = report.error.as_ref().map(|error| error.kind);
                 self.note_stream(&task, &report);
                 self.attempts.finish(
@@ -194,14 +195,14 @@ impl<'a> Feeder<'a> {
                 );
                 if is_spent {
                     self.orders.withdraw(self.attempts.unreported.drain(..));
-                    return Err(Stop::Over);
+                    return Err(Reason::Over);
                 }
             }
             Some(Reply::Recalled) => {
                 self.orders.withdraw(self.attempts.unreported.drain(..));
                 (self.recall, self.attempts.timeout) = (Recall::None, None);
             }
-            Some(Reply::Farewell(_)) | None => return Err(Stop::Over),
+            Some(Reply::Farewell(_)) | None => return Err(Reason::Over),
         }
         Ok(())
     }
