@@ -7,6 +7,8 @@
         if chi2 is not None and chi2 > outcome.param("max_chi2", 2.0):
             findings.error("poor-fit", f"chi2 is {chi2:.2f}")
 
+To judge the run as a whole, it defines `check_run(outcomes: Outcomes, findings: RunFindings)` too, or only.
+
 `validator.py` may also set `RECORD_SCHEMA` to a JSON Schema, as a dict. Import modules at the top of the
 file: the sandbox has no files to import from later. NumPy does not load there, so the host reads arrays.
 """
@@ -17,10 +19,20 @@ import dataclasses
 import importlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar, cast
 
-__all__ = ["Array", "File", "FileError", "Finding", "Findings", "Outcome", "Statistics"]
+__all__ = [
+    "Array",
+    "File",
+    "FileError",
+    "Finding",
+    "Findings",
+    "Outcome",
+    "Outcomes",
+    "RunFindings",
+    "Statistics",
+]
 
 _T = TypeVar("_T")
 _CHUNK = 1 << 20
@@ -73,8 +85,12 @@ class Array:
         return list(_call("arrays", "quantiles", self._handle, [float(part) for part in fractions]))
 
     def values(self, start: int = 0, count: int | None = None) -> list[float]:
-        """`count` values from `start` on, in row-major order. By default, all that are left."""
+        """`count` values from `start` on, in row-major order; by default, all. Those of 64-bit integers are ints."""
         count = math.prod(self.shape) - start if count is None else count
+        if self._handle.element.name == "INT64":
+            return list(_call("arrays", "read_integers", self._handle, start, count))
+        if self._handle.element.name == "UINT64":
+            return [bits % 2**64 for bits in _call("arrays", "read_integers", self._handle, start, count)]
         return list(_call("arrays", "read_floats", self._handle, start, count))
 
 
@@ -159,6 +175,44 @@ class Outcome:
         return File("Input", field)
 
 
+class _AmongOthers(Outcome):
+    """Among many outcomes, only a path tells whose file is meant."""
+
+    def output(self, name: str) -> File:
+        paths = [artifact["path"] for artifact in self.fields.get("artifacts", [])]
+        named = [path for path, known in zip(paths, self.outputs) if known == name]
+        declared = [path for path in paths if path.startswith("/") and path.endswith(f"/{name}")]
+        return File("Output", (*named, *declared, name)[0])
+
+    def input(self, field: str) -> File:
+        value: Any = self.item
+        try:
+            for key in [field] if field in value else field.split("."):
+                value = value[int(key) if isinstance(value, list) else key]
+        except (LookupError, TypeError, ValueError):
+            value = field
+        return File("Input", str(value))
+
+
+class Outcomes:
+    """The outcomes of a run, in item order. They are read one at a time, and can be gone through once."""
+
+    def __init__(self, lines: Iterable[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> None:
+        """`lines` are those of `tallyho records`, and `context` may have `options` and `params`."""
+        self._lines: Iterable[Mapping[str, Any]] | None = lines
+        self._context = context or {}
+
+    def __iter__(self) -> Iterator[Outcome]:
+        if self._lines is None:
+            raise RuntimeError("the outcomes can be gone through only once: keep what you need of them")
+        lines, self._lines = self._lines, None
+        return (_AmongOthers({**line, **self._context}) for line in lines)
+
+    def param(self, key: str, default: _T) -> _T:
+        """As `Outcome.param`."""
+        return Outcome(self._context).param(key, default)
+
+
 @dataclasses.dataclass(frozen=True)
 class Finding:
     """One thing that is wrong with an outcome."""
@@ -166,6 +220,7 @@ class Finding:
     severity: Literal["error", "warning"]
     code: str
     message: str
+    item: str | None = None
 
 
 class Findings(list[Finding]):
@@ -178,3 +233,15 @@ class Findings(list[Finding]):
     def warning(self, code: str, message: str) -> None:
         """Is reported, but never fails the run."""
         self.append(Finding("warning", code, message))
+
+
+class RunFindings(list[Finding]):
+    """What is wrong with a run, or with the `item` of that id."""
+
+    def error(self, code: str, message: str, item: str | None = None) -> None:
+        """Fails the run."""
+        self.append(Finding("error", code, message, item))
+
+    def warning(self, code: str, message: str, item: str | None = None) -> None:
+        """Is reported, but never fails the run."""
+        self.append(Finding("warning", code, message, item))

@@ -5,3 +5,13 @@ wit_bindgen::generate!({
     world: "tallyho:workload/host@0.1.0",
     generate_all,
 });
+
+pub mod run {
+    wit_bindgen::generate!({
+        path: "wit/checks",
+        inline: "package tallyho:sdk; world with-whole-run { import tallyho:checks/whole-run@1.1.0; }",
+        world: "tallyho:sdk/with-whole-run",
+        generate_all,
+    });
+    pub use tallyho::checks::whole_run;
+}

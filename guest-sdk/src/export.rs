@@ -17,8 +17,8 @@ use self::{
     },
 };
 use crate::{
-    Error, Finalizer, Findings, Outcome, Outcomes, Planned, Planner, Result, Validator, Workload,
-    diagnostics::report_panics, json,
+    Error, Finalizer, Findings, Outcome, Outcomes, Planned, Planner, Result, RuleReader, RunFindings,
+    RunOutcomes, RunValidator, Validator, Workload, diagnostics::report_panics, json,
 };
 
 pub mod validator {
@@ -29,12 +29,34 @@ pub mod validator {
 pub mod parameters {
     wit_bindgen::generate!({
         path: "wit/checks",
-        inline: "package tallyho:sdk; world with-parameters { export tallyho:checks/parameters@1.0.0; }",
+        inline: "package tallyho:sdk; world with-parameters { export tallyho:checks/parameters@1.1.0; }",
         world: "tallyho:sdk/with-parameters",
         generate_all,
         pub_export_macro: true,
     });
     pub use exports::tallyho::checks::parameters as interface;
+}
+
+pub mod run_validator {
+    wit_bindgen::generate!({
+        path: "wit/checks",
+        inline: "package tallyho:sdk; world with-run-validator { export tallyho:checks/run-validator@1.1.0; }",
+        world: "tallyho:sdk/with-run-validator",
+        generate_all,
+        pub_export_macro: true,
+    });
+    pub use exports::tallyho::checks::run_validator as interface;
+}
+
+pub mod rule_reader {
+    wit_bindgen::generate!({
+        path: "wit/checks",
+        inline: "package tallyho:sdk; world with-rule-reader { export tallyho:checks/rule-reader@1.1.0; }",
+        world: "tallyho:sdk/with-rule-reader",
+        generate_all,
+        pub_export_macro: true,
+    });
+    pub use exports::tallyho::checks::rule_reader as interface;
 }
 
 pub mod workload {
@@ -86,6 +108,7 @@ macro_rules! __export {
 }
 
 pub struct OfValidator<T>(PhantomData<T>);
+pub struct OfRunValidator<T>(PhantomData<T>);
 pub struct OfWorkload<T>(PhantomData<T>);
 pub struct OfPlanner<T>(PhantomData<T>);
 
@@ -97,6 +120,38 @@ impl<T: Validator> validator::interface::Guest for OfValidator<T> {
 
     fn validate(outcome: String) -> Vec<Finding> {
         validate(&outcome, T::check)
+    }
+}
+
+impl<T: RunValidator> validator::interface::Guest for OfRunValidator<T> {
+    fn record_schema() -> Option<String> {
+        report_panics();
+        json::record_schema::<T::Record>()
+    }
+
+    fn validate(_: String) -> Vec<Finding> {
+        Vec::new()
+    }
+}
+
+impl<T: RunValidator> parameters::interface::Guest for OfRunValidator<T> {
+    fn names() -> Option<Vec<String>> {
+        T::PARAMS.map(owned)
+    }
+}
+
+impl<T: RunValidator> run_validator::interface::Guest for OfRunValidator<T> {
+    fn validate_run(context: String) {
+        report_panics();
+        let context = serde_json::from_str(&context).expect("the host gives JSON");
+        T::check_run(RunOutcomes::from_host(context), &mut RunFindings::default());
+    }
+}
+
+impl<T: RuleReader> rule_reader::interface::Guest for OfValidator<T> {
+    fn read(text: String, is_file: bool) -> Result<rule_reader::interface::Rules, String> {
+        report_panics();
+        T::read(&text, is_file)
     }
 }
 

@@ -25,6 +25,8 @@
 //! tallyho_sdk::export_validator!(Converged);
 //! ```
 //!
+//! A [`RunValidator`] sees all outcomes of a run, one after the other.
+//!
 //! A [`Workload`] also does the work: it reads [`File`]s and [`arrays`], [`compute`]s on a CPU or a GPU, and
 //! writes [`outputs`]. It may split its entries with a [`Planner`] and merge its results with a [`Finalizer`].
 //!
@@ -46,6 +48,7 @@ mod findings;
 mod json;
 mod outcome;
 pub mod outputs;
+mod run;
 mod validator;
 mod workload;
 
@@ -54,6 +57,7 @@ pub use error::{Error, Result};
 pub use file::File;
 pub use findings::{Finding, Findings, Severity};
 pub use outcome::{ItemError, Outcome};
+pub use run::{RuleReader, RunFindings, RunOutcomes, RunValidator};
 pub use serde_json::{Value, json};
 pub use validator::Validator;
 pub use workload::{CudaSource, Empty, Finalizer, Outcomes, Planned, Planner, Workload};

@@ -1,5 +1,7 @@
 //! What became of an item, as a validator or a finalizer sees it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -34,6 +36,8 @@ use crate::{Error, File, Result};
 pub struct Outcome<R> {
     json: Value,
     record: Option<R>,
+    /// For a validator of the whole run: the `options` and `params`, which `json` then lacks.
+    run: Option<Arc<Value>>,
     /// The files that a test supplied, by field and by name.
     inputs: Vec<(String, File)>,
     outputs: Vec<(String, File)>,
@@ -59,7 +63,15 @@ impl<R: DeserializeOwned> Outcome<R> {
 
 impl<R> Outcome<R> {
     fn new(json: Value, record: Option<R>) -> Self {
-        Self { json, record, inputs: Vec::new(), outputs: Vec::new() }
+        Self { json, record, run: None, inputs: Vec::new(), outputs: Vec::new() }
+    }
+
+    pub(crate) fn of_run(self, context: &Arc<Value>) -> Self {
+        Self { run: Some(Arc::clone(context)), ..self }
+    }
+
+    fn context(&self) -> &Value {
+        self.run.as_deref().unwrap_or(&self.json)
     }
 
     /// The item's id.
@@ -84,7 +96,7 @@ impl<R> Outcome<R> {
 
     /// The workload's options, likewise.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
-        typed("options", &self.json["options"])
+        typed("options", &self.context()["options"])
     }
 
     /// The value of `--validator-set KEY=VALUE`, if it was given.
@@ -95,23 +107,28 @@ impl<R> Outcome<R> {
     /// threshold is never passed over.
     #[track_caller]
     pub fn param<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        let value = self.json["params"].get(key)?;
-        // On a command line, the text `2024` looks like a number.
-        let as_text = |error| T::deserialize(Value::from(value.to_string())).map_err(|_| error);
-        match T::deserialize(value).or_else(as_text) {
-            Ok(value) => Some(value),
-            Err(error) => panic!("--validator-set {key}={value} cannot be used: {error}"),
-        }
+        param(self.context(), key)
     }
 
     /// The declared input that the item's `field` names.
     pub fn input(&self, field: &str) -> File {
-        supplied(&self.inputs, field).unwrap_or_else(|| File::input(field))
+        // Among many outcomes, only a path tells whose input is meant.
+        let path = self.run.as_ref().and_then(|_| {
+            let item = &self.json["item"];
+            item.get(field).or_else(|| item.pointer(&format!("/{}", field.replace('.', "/"))))?.as_str()
+        });
+        supplied(&self.inputs, field).unwrap_or_else(|| File::input(path.unwrap_or(field)))
     }
 
     /// The output of this name. Whether there is one shows when it is read.
     pub fn output(&self, name: &str) -> File {
-        let path = || self.artifacts().find(|path| name_of(path) == name).unwrap_or(name);
+        let is_declared = |path: &&str| path.starts_with('/') && std::path::Path::new(path).ends_with(name);
+        let path = || {
+            self.artifacts()
+                .find(|path| name_of(path) == name)
+                .or_else(|| self.artifacts().find(is_declared))
+                .unwrap_or(name)
+        };
         supplied(&self.outputs, name).unwrap_or_else(|| File::output(path()))
     }
 
@@ -170,6 +187,17 @@ impl<R> Outcome<R> {
     pub fn with_output(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.outputs.push((name.to_owned(), File::in_memory(name, content)));
         self
+    }
+}
+
+#[track_caller]
+pub(crate) fn param<T: DeserializeOwned>(context: &Value, key: &str) -> Option<T> {
+    let value = context["params"].get(key)?;
+    // On a command line, the text `2024` looks like a number.
+    let as_text = |error| T::deserialize(Value::from(value.to_string())).map_err(|_| error);
+    match T::deserialize(value).or_else(as_text) {
+        Ok(value) => Some(value),
+        Err(error) => panic!("--validator-set {key}={value} cannot be used: {error}"),
     }
 }
 

@@ -49,10 +49,16 @@ pub trait Validator {
 }
 
 /// Makes a [`Validator`] the one that this crate exports. See the [crate's example](crate).
+///
+/// If it is a [`RunValidator`](crate::RunValidator) too, add `run`, and name the keys of both in this trait's `PARAMS`.
 #[macro_export]
 macro_rules! export_validator {
     ($validator:ty $(,)?) => {
         $crate::__export!(validator, $crate::export::OfValidator<$validator>);
         $crate::__export!(parameters, $crate::export::OfValidator<$validator>);
+    };
+    ($validator:ty, run $(,)?) => {
+        $crate::export_validator!($validator);
+        $crate::__export!(run_validator, $crate::export::OfRunValidator<$validator>);
     };
 }

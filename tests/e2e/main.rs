@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod arrays;
+mod audit;
 mod authoring;
 mod cuda;
 mod dipoles;

@@ -8,6 +8,7 @@ struct Fit {
 struct Checks;
 
 impl Validator for Checks {
+    const PARAMS: Option<&[&str]> = Some(&["max_chi2"]); // So that a misspelt key is refused.
     type Record = Fit;
 
     fn check(outcome: &Outcome<Fit>, findings: &mut Findings) {

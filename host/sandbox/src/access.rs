@@ -2,13 +2,14 @@
 
 use std::{
     cell::Cell,
+    collections::HashSet,
     fmt::Display,
     fs, io,
     path::{Path, PathBuf},
 };
 
 use tallyho_core::{
-    model::{ErrorKind, Input, ItemError, Outcome, text},
+    model::{Case, ErrorKind, Input, ItemError, Outcome, text},
     rundir::RunDir,
 };
 
@@ -19,6 +20,8 @@ use crate::Source;
 pub struct Access {
     inputs: Vec<Input>,
     outputs: Outputs,
+    /// The inputs and declared outputs of the outcomes that a validator of the whole run has been given.
+    granted: HashSet<PathBuf>,
     /// The folder that it may write into.
     staging: Option<PathBuf>,
     missed_input: Cell<bool>,
@@ -63,6 +66,16 @@ impl Access {
         Self { outputs: Outputs::All { run_dir: run_dir.to_owned() }, ..Self::for_item(&[], staging) }
     }
 
+    pub fn for_run(run_dir: &Path) -> Self {
+        Self { outputs: Outputs::All { run_dir: run_dir.to_owned() }, ..Self::default() }
+    }
+
+    pub(crate) fn grant(&mut self, Case { inputs, outcome, .. }: &Case) {
+        let declared =
+            outcome.artifacts.iter().map(|artifact| &artifact.path).filter(|path| path.is_absolute());
+        self.granted.extend(inputs.iter().map(|input| &input.path).chain(declared).cloned());
+    }
+
     /// Whether the guest asked for a declared input that could not be read.
     pub fn missed_input(&self) -> bool {
         self.missed_input.get()
@@ -83,9 +96,8 @@ impl Access {
 
     fn input(&self, name: &str) -> Result<PathBuf, String> {
         let by_field = self.inputs.iter().find(|input| input.field == name);
-        let Some(Input { path, .. }) =
-            by_field.or_else(|| self.inputs.iter().find(|input| input.path.as_os_str() == name))
-        else {
+        let input = by_field.or_else(|| self.inputs.iter().find(|input| input.path.as_os_str() == name));
+        let Some(path) = input.map(|input| &input.path).or_else(|| self.granted.get(Path::new(name))) else {
             let fields = self.inputs.iter().map(|input| input.field.as_str().into());
             return Err(format!("{} is not a declared input ({})", quoted(name), choices(fields)));
         };
@@ -99,7 +111,11 @@ impl Access {
     fn output(&self, name: &str) -> Result<PathBuf, String> {
         let (run_dir, path) = match &self.outputs {
             Outputs::None => return Err("only validators and finalizers can read outputs".into()),
-            Outputs::All { run_dir } if Path::new(name).starts_with("outputs") => (run_dir, Path::new(name)),
+            Outputs::All { run_dir }
+                if Path::new(name).starts_with("outputs") || self.granted.contains(Path::new(name)) =>
+            {
+                (run_dir, Path::new(name))
+            }
             Outputs::All { .. } => return Err(format!("{} is not the path of an artifact", quoted(name))),
             Outputs::Listed { run_dir, folder, paths } => (run_dir, listed(folder, paths, name)?),
         };

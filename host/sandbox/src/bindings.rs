@@ -5,13 +5,16 @@ wasmtime::component::bindgen!({
     inline: "
         package tallyho:host;
         world glue {
-            import tallyho:checks/diagnostics@1.0.0;
-            import tallyho:checks/files@1.0.0;
+            import tallyho:checks/diagnostics@1.1.0;
+            import tallyho:checks/files@1.1.0;
+            import tallyho:checks/whole-run@1.1.0;
             import tallyho:workload/outcomes@0.1.0;
             import tallyho:workload/outputs@0.1.0;
             import tallyho:workload/phases@0.1.0;
-            export tallyho:checks/validator@1.0.0;
-            export tallyho:checks/parameters@1.0.0;
+            export tallyho:checks/validator@1.1.0;
+            export tallyho:checks/parameters@1.1.0;
+            export tallyho:checks/run-validator@1.1.0;
+            export tallyho:checks/rule-reader@1.1.0;
             export tallyho:workload/workload@0.1.0;
             export tallyho:workload/plan@0.1.0;
             export tallyho:workload/finalize@0.1.0;
@@ -25,6 +28,7 @@ pub use self::tallyho::{
     checks::{
         diagnostics,
         files::{self, Source},
+        whole_run,
     },
     workload::{
         outcomes, outputs, phases,
@@ -34,6 +38,8 @@ pub use self::tallyho::{
 pub use exports::tallyho::{
     checks::{
         parameters,
+        rule_reader::{self, Rules},
+        run_validator,
         validator::{self, Finding, Severity},
     },
     workload::{

@@ -6,8 +6,8 @@ use wasmtime::{
 };
 
 use crate::{
-    Compute, Description, Failure, Fault, Finding, PlannedItem, State, Task,
-    bindings::{finalize, parameters, plan, validator, workload},
+    Compute, Description, Failure, Fault, Finding, PlannedItem, Rules, State, Task,
+    bindings::{finalize, parameters, plan, rule_reader, run_validator, validator, workload},
     format,
 };
 
@@ -15,10 +15,12 @@ pub struct Guest {
     linked: InstancePre<State>,
     validator: validator::GuestIndices,
     parameters: Option<parameters::GuestIndices>,
+    run_validator: Option<run_validator::GuestIndices>,
+    rule_reader: Option<rule_reader::GuestIndices>,
     workload: Option<workload::GuestIndices>,
     plan: Option<plan::GuestIndices>,
     finalize: Option<finalize::GuestIndices>,
-    /// The full names of interfaces, such as `tallyho:checks/files@1.0.0`.
+    /// The full names of interfaces, such as `tallyho:checks/files@1.1.0`.
     pub imports: Vec<String>,
     pub exports: Vec<String>,
 }
@@ -36,6 +38,8 @@ impl Guest {
         Ok(Self {
             validator: validator::GuestIndices::new(&linked).map_err(|error| format::mismatch(&error))?,
             parameters: parameters::GuestIndices::new(&linked).ok(),
+            run_validator: run_validator::GuestIndices::new(&linked).ok(),
+            rule_reader: rule_reader::GuestIndices::new(&linked).ok(),
             workload: workload::GuestIndices::new(&linked).ok(),
             plan: plan::GuestIndices::new(&linked).ok(),
             finalize: finalize::GuestIndices::new(&linked).ok(),
@@ -81,6 +85,27 @@ impl Guest {
     pub fn validate(&self, instance: &mut Instance, outcome: &str) -> Result<Vec<Finding>, Fault> {
         let exports = self.exports(instance, |store, started| self.validator.load(store, started))?;
         instance.call(|store| exports.call_validate(store, outcome))
+    }
+
+    /// It does nothing for a guest that judges only single outcomes.
+    pub fn validate_run(&self, instance: &mut Instance, context: &str) -> Result<(), Fault> {
+        if !self.exports.iter().any(|name| name.starts_with("tallyho:checks/run-validator@")) {
+            return Ok(());
+        }
+        let validator = self.required(&self.run_validator, "run-validator")?;
+        let exports = self.exports(instance, |store, started| validator.load(store, started))?;
+        instance.call(|store| exports.call_validate_run(store, context))
+    }
+
+    pub fn read_rules(
+        &self,
+        instance: &mut Instance,
+        text: &str,
+        is_file: bool,
+    ) -> Result<Result<Rules, String>, Fault> {
+        let reader = self.required(&self.rule_reader, "rule-reader")?;
+        let exports = self.exports(instance, |store, started| reader.load(store, started))?;
+        instance.call(|store| exports.call_read(store, text, is_file))
     }
 
     pub fn describe(&self, instance: &mut Instance) -> Result<Description, Fault> {

@@ -11,7 +11,7 @@ use tallyho_core::model::Problem;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use crate::{Access, Compute, Spans, budget::Budget, console::Console};
+use crate::{Access, Compute, Spans, WholeRun, budget::Budget, console::Console};
 
 /// The most handles that a guest may hold at once.
 const HANDLE_LIMIT: usize = 65_536;
@@ -31,6 +31,8 @@ pub struct State {
     pub compute: Option<Compute>,
     /// Only for a finalizer.
     pub outcomes: Option<Outcomes>,
+    /// Only for a validator of the whole run, or one that reads rules.
+    pub whole_run: Option<WholeRun>,
     /// The most bytes that the guest may hand over in one reply or host call.
     pub(super) transfer_limit: usize,
     /// Made on first use, as most guests have no WASI.
@@ -63,6 +65,7 @@ impl State {
             warnings: Vec::new(),
             compute: None,
             outcomes: None,
+            whole_run: None,
             transfer_limit: 4 << 20,
             wasi: None,
         }

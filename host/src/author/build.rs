@@ -151,13 +151,15 @@ fn compile_python(project: &Project, python: &Python) -> anyhow::Result<Vec<u8>>
     supply(project)?;
     let component = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
     tracing::info!("building {}, which takes some tens of seconds", project.name);
+    // The world is chosen before the module is run. That refuses one which has the function without naming it.
+    let judges_runs = String::from_utf8_lossy(&fs::read(project.path("validator.py"))?).contains("check_run");
     let mut command = Command::new(&python.componentize);
     command.current_dir(&project.folder).args([
         "--quiet",
         "--wit-path",
         PYTHON_WIT,
         "--world",
-        "full-validator",
+        if judges_runs { "whole-validator" } else { "careful-validator" },
     ]);
     command
         .args(["componentize", "-p", ".", "-p", PYTHON_MODULES, "tallyho_component", "-o"])

@@ -2,7 +2,6 @@
 
 mod build;
 mod check;
-mod compare;
 mod doctor;
 mod examples;
 mod inspect;

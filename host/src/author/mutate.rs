@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::compare::brief;
+use crate::view::compare::brief;
 
 /// How many values of one object are changed, shallow ones first.
 const PLACE_LIMIT: usize = 64;

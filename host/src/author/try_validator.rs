@@ -27,8 +27,8 @@ use super::{
     supply::write,
 };
 use crate::{
-    node::checker::{Judged, Pool},
-    protocol::checker::PoolSetup,
+    node::checker::{self, Judged, Pool},
+    protocol::checker::{PoolSetup, RunAssignment, RunJudgement},
     run::runtime,
 };
 
@@ -40,6 +40,10 @@ const CHANGES_SHOWN: usize = 3;
 pub struct Judgement {
     /// As much of a line of `tallyho records` as matters.
     outcome: Object,
+    /// In place of `outcome`, for a validator of the whole run. Each may have `inputs` and `outputs` of its own.
+    outcomes: Option<Vec<Object>>,
+    /// The ids of those that are expected to get errors, if that matters.
+    flagged: Option<Vec<Value>>,
     params: Object,
     options: Object,
     /// Files of the project, by the field that names each.
@@ -59,8 +63,6 @@ pub fn run(project: &Project, bytes: &[u8], examples: &[Example<Judgement>]) -> 
     for Example { name, place, body } in examples {
         let files = ExampleFiles { project, run_dir: run_dir.path(), example: body };
         let refuse = |error| Refusal::new(format!("{place}: {error:#}"));
-        let (outcome, inputs) = files.outcome().map_err(refuse)?;
-        let variants = files.variants(&outcome)?;
         let setup = PoolSetup {
             run_dir: std::path::absolute(run_dir.path())?,
             checks: Checks {
@@ -71,6 +73,28 @@ pub fn run(project: &Project, bytes: &[u8], examples: &[Example<Judgement>]) -> 
             options: body.options.clone(),
             patience: Duration::ZERO,
         };
+        if let Some(outcomes) = &body.outcomes {
+            let cases = files.cases(outcomes).map_err(refuse)?;
+            let judge_run = |cases: &[Case]| {
+                let assignment = RunAssignment {
+                    setup: setup.clone(),
+                    validator: validator.clone(),
+                    examples: Some(cases.into()),
+                };
+                anyhow::Ok(runtime()?.block_on(checker::judge_run(assignment)))
+            };
+            let judgement = judge_run(&cases)?;
+            checks.push(Check::unless(name, body.run_surprises(&judgement, &cases)));
+            if !judgement.verdict.problems.iter().any(is_breakage) {
+                for (change, cases) in run_variants(&cases)? {
+                    tried += 1;
+                    breakages.add(&change, judge_run(&cases)?.verdict.problems);
+                }
+            }
+            continue;
+        }
+        let (outcome, inputs) = files.outcome().map_err(refuse)?;
+        let variants = files.variants(&outcome)?;
         let verdict = runtime()?.block_on(judge(setup.clone(), &inputs, [&outcome]))?.concat();
         checks.push(Check::unless(name, body.surprises(&verdict)));
         // If the example itself breaks the validator, its variations have nothing to add.
@@ -88,6 +112,25 @@ pub fn run(project: &Project, bytes: &[u8], examples: &[Example<Judgement>]) -> 
 }
 
 impl Judgement {
+    fn run_surprises(
+        &self,
+        RunJudgement { verdict, findings, .. }: &RunJudgement,
+        cases: &[Case],
+    ) -> Vec<String> {
+        let problems = verdict.problems.iter().chain(findings.iter().map(|(problem, _)| problem));
+        let mut surprises = self.surprises(&Vec::from_iter(problems.cloned()));
+        let items = findings.iter().filter(|(problem, _)| problem.is_error()).flat_map(|(_, items)| items);
+        let found = BTreeSet::from_iter(
+            items.filter_map(|item| cases.get(item.get())).map(|case| case.outcome.id.to_string()),
+        );
+        let id = |id: &Value| id.as_str().map_or_else(|| id.to_string(), Into::into);
+        let expected = self.flagged.as_ref().map(|ids| BTreeSet::from_iter(ids.iter().map(id)));
+        if let Some(expected) = expected.filter(|expected| *expected != found) {
+            surprises.push(format!("expected errors for the items {expected:?}, and got them for {found:?}"));
+        }
+        surprises
+    }
+
     fn surprises(&self, verdict: &[Problem]) -> Vec<String> {
         let code = |problem: &Problem| problem.finding.clone().unwrap_or(problem.code.to_string());
         let mut surprises = Vec::new();
@@ -127,6 +170,21 @@ impl ExampleFiles<'_> {
         }
         outcome.artifacts = self.publish(&outcome, |file| fs::read(self.project.folder.join(file)))?;
         Ok((outcome, inputs))
+    }
+
+    /// Those without ids are numbered from 1.
+    fn cases(&self, outcomes: &[Object]) -> anyhow::Result<Vec<Case>> {
+        let case = |(index, given): (u32, &Object)| {
+            let mut outcome = given.clone();
+            outcome.entry("id").or_insert((index + 1).into());
+            let [inputs, outputs] =
+                ["inputs", "outputs"].map(|key| outcome.shift_remove(key).unwrap_or(json!({})));
+            let example =
+                serde_json::from_value(json!({"outcome": outcome, "inputs": inputs, "outputs": outputs}))?;
+            let (outcome, inputs) = ExampleFiles { example: &example, ..*self }.outcome()?;
+            Ok(case(index, outcome, inputs))
+        };
+        (0..).zip(outcomes).map(case).collect()
     }
 
     fn variants(&self, outcome: &Outcome) -> anyhow::Result<Vec<Variant>> {
@@ -169,6 +227,28 @@ impl ExampleFiles<'_> {
     }
 }
 
+fn run_variants(cases: &[Case]) -> anyhow::Result<[(String, Vec<Case>); 3]> {
+    let fail = |it: &Case| {
+        let failed = json!({"id": it.outcome.id, "item": it.outcome.item, "status": "failed"});
+        Ok(Case { outcome: ordinary(&serde_json::from_value(failed)?)?, ..it.clone() })
+    };
+    let failed = cases.iter().map(fail).collect::<anyhow::Result<Vec<_>>>()?;
+    Ok([
+        (
+            "the first item failed".into(),
+            failed.iter().take(1).chain(cases.iter().skip(1)).cloned().collect(),
+        ),
+        ("every item failed".into(), failed),
+        ("there is only one item".into(), cases.iter().take(1).cloned().collect()),
+    ])
+}
+
+fn case(index: u32, outcome: Outcome, inputs: Vec<Input>) -> Case {
+    let (attempt, (stamps, recheck, non_finite, earlier)) =
+        (AttemptId(Term::FIRST, index), Default::default());
+    Case { index: ItemIndex(index), attempt, outcome, inputs, stamps, recheck, non_finite, earlier }
+}
+
 fn unreadable(file: &Path) -> String {
     format!("cannot read the project's file {}", file.display())
 }
@@ -209,16 +289,7 @@ async fn judge(
     let (pool, mut submitted) = (Pool::start(setup, 1, sender), 0);
     for (index, outcome) in (0..).zip(outcomes) {
         submitted += 1;
-        pool.submit(Case {
-            index: ItemIndex(index),
-            attempt: AttemptId(Term::FIRST, index),
-            outcome: outcome.clone(),
-            inputs: inputs.to_vec(),
-            stamps: Vec::new(),
-            recheck: None,
-            non_finite: Vec::new(),
-            earlier: None,
-        });
+        pool.submit(case(index, outcome.clone(), inputs.to_vec()));
     }
     let mut verdicts = BTreeMap::new();
     while verdicts.len() < submitted {

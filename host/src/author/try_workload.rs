@@ -12,17 +12,14 @@ use tallyho_core::{
 };
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::{
-    Check, Project, Status,
-    compare::{differences, file_difference},
-    examples::Example,
-};
+use super::{Check, Project, Status, examples::Example};
 use crate::{
     coordinator::Conclusion,
     intake::{OnBadInput, Options, Request, manifest::Source},
     node::device::{self, KernelFault},
     protocol::checker::Description,
     run::{self, CheckChanges, Done, JobRequest, LaunchChoice, Scope, Start, Work, Workers, runtime},
+    view::compare::{differences, file_difference},
 };
 
 /// What kernels are compiled for where there is no GPU: an A100.
@@ -155,7 +152,7 @@ impl Trial {
                     [only] if !expected.is_array() => record(only),
                     items => items.iter().map(record).collect(),
                 };
-                differences("record", expected, &found, self.tolerance)
+                differences("record", expected, &found, self.tolerance, true)
             }
             (None, _) => run.faults.clone(),
         }
@@ -167,7 +164,7 @@ impl Trial {
             if expected.error.is_some() || found.error.is_some() {
                 continue;
             }
-            faults.extend(differences("record", &record(expected), &record(found), self.tolerance));
+            faults.extend(differences("record", &record(expected), &record(found), self.tolerance, true));
             if found.artifacts.len() != expected.artifacts.len() {
                 let outputs = text::count(found.artifacts.len(), "output");
                 faults.push(format!("there are {outputs}, not {}", expected.artifacts.len()));

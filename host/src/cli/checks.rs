@@ -8,6 +8,12 @@ use crate::run::CheckChanges;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Audit")]
 pub struct CheckArgs {
+    /// What must be true of each item, such as 'record.loss < 2'; may be repeated
+    #[arg(long, value_name = "EXPRESSION", allow_hyphen_values = true)]
+    rule: Vec<String>,
+    /// A YAML file of rules, for each item and for the whole run
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
     /// A validator component, named after its file by default; may be repeated
     #[arg(long = "validator", value_name = "[NAME=]FILE")]
     validators: Vec<String>,
@@ -27,7 +33,23 @@ pub struct CheckArgs {
 
 impl CheckArgs {
     pub fn changes(self) -> CheckChanges {
-        let Self { validators, validator_set, validator_timeout, validator_memory, record_schema } = self;
-        CheckChanges { validators, validator_set, validator_timeout, validator_memory, record_schema }
+        let Self {
+            rule,
+            rules,
+            validators,
+            validator_set,
+            validator_timeout,
+            validator_memory,
+            record_schema,
+        } = self;
+        CheckChanges {
+            rule,
+            rules,
+            validators,
+            validator_set,
+            validator_timeout,
+            validator_memory,
+            record_schema,
+        }
     }
 }

@@ -8,6 +8,7 @@ mod closing;
 mod demo;
 mod devices;
 mod diagnostics;
+mod diff;
 mod exec;
 mod flags;
 mod intake;
@@ -21,6 +22,7 @@ mod start;
 mod status;
 mod submit;
 mod trace;
+mod waive;
 
 use std::{io, process::ExitCode};
 
@@ -73,8 +75,16 @@ enum Command {
     #[command(after_help = "Example:\n  tallyho resume runs/a --redo failed")]
     Resume(resume::ResumeArgs),
     /// Check a run again from its folder, with the same validators or others
-    #[command(after_help = "Example:\n  tallyho audit runs/a --validator checks=fixed.wasm")]
+    #[command(after_help = "Example:\n  tallyho audit runs/a --rule 'record.loss < 2'")]
     Audit(audit::AuditArgs),
+    /// Accept the present failure or problems of some items
+    #[command(
+        after_help = "Example:\n  tallyho waive runs/a scan-17 scan-40 --reason 'the source files are corrupt'"
+    )]
+    Waive(waive::WaiveArgs),
+    /// Compare two runs, item by item
+    #[command(after_help = "Example:\n  tallyho diff runs/a runs/b --tolerance 1e-6")]
+    Diff(diff::DiffArgs),
     /// Show how a run is doing, or how it ended
     #[command(after_help = "Example:\n  tallyho status runs/a --watch")]
     Status(status::StatusArgs),
@@ -125,6 +135,8 @@ impl Command {
             Self::Job(args) => args.run(),
             Self::Resume(args) => args.run(),
             Self::Audit(args) => args.run(),
+            Self::Waive(args) => args.run().map(read),
+            Self::Diff(args) => args.run(),
             Self::Status(args) => args.run().map(read),
             Self::Records(args) => args.run().map(read),
             Self::Logs(args) => args.run().map(read),

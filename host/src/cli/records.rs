@@ -10,18 +10,21 @@ use tallyho_core::{
     model::{Status, text},
 };
 
-use crate::view::csv;
+use crate::view::{csv, junit};
 
 #[derive(Debug, clap::Args)]
 pub struct RecordsArgs {
     /// The run folder
     dir: PathBuf,
-    /// One JSON object a line, or a table in which nested fields are dotted columns
+    /// One JSON object a line, a table in which nested fields are dotted columns, or a test report for CI
     #[arg(long, value_enum, default_value_t)]
     format: RecordsFormat,
     /// The same as --format jsonl
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    /// Only the items that succeeded, were judged and have no problem
+    #[arg(long, conflicts_with_all = ["failed", "problems"])]
+    passed: bool,
     /// Only the items that failed
     #[arg(long)]
     failed: bool,
@@ -35,6 +38,7 @@ enum RecordsFormat {
     #[default]
     Jsonl,
     Csv,
+    Junit,
 }
 
 impl RecordsArgs {
@@ -55,6 +59,7 @@ impl RecordsArgs {
             RecordsFormat::Csv => {
                 csv::write(target, || chosen().map(|finished| Ok(serde_json::to_value(finished?)?)))?
             }
+            RecordsFormat::Junit => junit::write(target, &run, chosen)?,
             RecordsFormat::Jsonl => {
                 for finished in chosen() {
                     serde_json::to_writer(&mut *target, &finished?).map_err(io::Error::from)?;
@@ -69,6 +74,9 @@ impl RecordsArgs {
     }
 
     fn wants(&self, finished: &Finished) -> bool {
+        if self.passed {
+            return finished.has_passed();
+        }
         let (failed, has_problems) =
             (finished.outcome.status == Status::Failed, !finished.problems.is_empty());
         !(self.failed || self.problems) || (self.failed && failed) || (self.problems && has_problems)

@@ -10,7 +10,7 @@ use tokio::time;
 use super::{
     Fatal, OwnedRun, Signals, TermPlan, finalize,
     machine::{Machine, Store},
-    recovery, shell, version,
+    recovery, shell, version, whole_run,
 };
 
 /// Gives the reason if the term leaves something undone.
@@ -30,9 +30,13 @@ pub async fn conclude(
                 time::sleep(shell::ROUND).await;
             }
         };
+        let rest = async {
+            whole_run::judge(owned, plan).await?;
+            finalize::run(owned, plan).await
+        };
         stop = tokio::select! {
             biased;
-            finalized = finalize::run(owned, plan) => finalized?,
+            finalized = rest => finalized?,
             (stop, _) = signals.next(None) => Some(stop),
             () = cancel => Some(shell::cancelled()),
         };

@@ -30,6 +30,8 @@ pub async fn run(owned: &mut OwnedRun, plan: &TermPlan) -> Result<Option<Stop>, 
     };
     owned.flush()?;
     let good = good_items(&owned.run)?;
+    let waived = owned.run.ledger.outcomes().map(|(item, _)| owned.run.is_waived(item).map(usize::from));
+    let is_settled = good.len() + waived.sum::<anyhow::Result<usize>>()? == owned.run.items.count() as usize;
     if let Some(results) = &owned.run.ledger.results {
         let compare = |artifact| artifacts::compare(owned.run.dir.root(), artifact, Depth::Content);
         let damage = Vec::from_iter(results.artifacts.iter().filter_map(compare));
@@ -37,13 +39,19 @@ pub async fn run(owned: &mut OwnedRun, plan: &TermPlan) -> Result<Option<Stop>, 
             return damage.into_iter().try_for_each(|problem| owned.report(problem)).map(|()| None);
         }
         let failed = results.problems.iter().any(Problem::is_error);
-        if damage.is_empty() && !failed && !results.partial && results.items as usize == good.len() {
+        if damage.is_empty()
+            && !failed
+            && (!results.partial || is_settled)
+            && results.items as usize == good.len()
+        {
             return Ok(None);
         }
     }
     let partial = good.len() < owned.run.items.count() as usize;
     let due = match plan.finalize {
-        Finalize::Complete => !partial && !owned.run.ledger.run_problems().iter().any(Problem::is_error),
+        Finalize::Complete => {
+            is_settled && !good.is_empty() && !owned.run.ledger.run_problems().iter().any(Problem::is_error)
+        }
         Finalize::Partial => !good.is_empty(),
         Finalize::Never => false,
     };

@@ -14,6 +14,7 @@ mod shell;
 mod signals;
 mod unaccepted;
 mod version;
+mod whole_run;
 
 pub use fatal::Fatal;
 use machine::Store;
@@ -24,7 +25,10 @@ pub use plan::TermPlan;
 pub use signals::Signals;
 use tallyho_core::{
     ledger::{Run, Summary},
-    model::{Refusal, Stop, StopReason, event::Event},
+    model::{
+        Refusal, Stop, StopReason,
+        event::{Event, TermKind},
+    },
 };
 
 use crate::launch::Launcher;
@@ -35,6 +39,21 @@ pub fn check_vacant(run: &Run) -> Result<(), Refusal> {
         Err(Refusal::new(format!("{} is in use: its owner is {owner}", run.dir.given().display()))
             .hint(format!("wait for it to end, or stop it with `{}`", run.dir.command("cancel"))))
     })
+}
+
+/// Takes a vacant run for a term that only records these `events` about waivers.
+pub fn waive(run: Run, events: Vec<Event>) -> anyhow::Result<Conclusion> {
+    let plan = TermPlan::continuing(&run, TermKind::Waive);
+    let record = || {
+        let mut owned = OwnedRun::begin(run, &plan)?;
+        events.into_iter().chain([Event::End { stop: None }]).try_for_each(|event| owned.record(event))?;
+        owned.sync().map(|()| owned)
+    };
+    match record() {
+        Ok(owned) => owned.conclude(),
+        Err(Fatal::Other(error)) => Err(error),
+        Err(cause) => Err(Refusal::new(format!("the waivers were not stored: {cause}")).into()),
+    }
 }
 
 /// Takes a vacant run and drives one term to its end. `watch` is shown the run a few times a second.

@@ -5,6 +5,9 @@ use include_dir::{Dir, include_dir};
 /// `guest-sdk/`, with the WIT in `wit/`. Its manifest is `Cargo.toml.in`, as cargo must not take it for a package.
 pub static SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bundled/sdk");
 
+/// The validator behind `--rule` and `--rules`.
+pub const RULES: &[u8] = include_bytes!("../../bundled/workloads/rules.wasm");
+
 macro_rules! workloads {
     ($($name:literal,)*) => {
         &[$(($name, include_bytes!(concat!("../../bundled/workloads/", $name, ".wasm")))),*]

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tallyho_core::model::{Case, Checks, Code, Component, Digest, Item, Object, Problem};
+use tallyho_core::model::{Case, Checks, Code, Component, Digest, Item, Object, Problem, RunVerdict, Shared};
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope<R> {
@@ -37,6 +37,10 @@ pub enum Request {
     Judge(Arc<Assignment>),
     /// Answer: `Result<(), Problem>`.
     Finalize(Finalization),
+    /// Answer: `Result<RunJudgement, Problem>`.
+    JudgeRun(Box<RunAssignment>),
+    /// Has the uploaded validator read a text. Runs that it names are found from `folder`. Answer: [`ReadRules`].
+    ReadRules { text: String, is_file: bool, folder: PathBuf, timeout: Duration, memory: u64 },
 }
 
 /// One with no answers only shows that the checker is alive.
@@ -94,7 +98,7 @@ pub struct Kernel {
     pub text: String,
 }
 
-/// Full names with versions, such as `tallyho:checks/files@1.0.0`.
+/// Full names with versions, such as `tallyho:checks/files@1.1.0`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Interfaces {
     pub imports: Vec<String>,
@@ -183,4 +187,32 @@ pub struct Finalization {
     pub staging: PathBuf,
     /// For each outcome.
     pub timeout: Duration,
+}
+
+/// For one validator of the whole run.
+#[derive(Serialize, Deserialize)]
+pub struct RunAssignment {
+    pub setup: PoolSetup,
+    pub validator: Component,
+    /// In place of the run's own outcomes.
+    pub examples: Option<Vec<Case>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct RunJudgement {
+    pub verdict: RunVerdict,
+    pub findings: Vec<Shared>,
+    /// The end of what the validator logged.
+    pub log: String,
+}
+
+/// An error starts with its place in the text.
+pub type ReadRules = Result<Rules, String>;
+
+/// What a validator has made of a text, for a `RuleSet`.
+#[derive(Serialize, Deserialize)]
+pub struct Rules {
+    pub codes: Vec<String>,
+    pub each: Value,
+    pub whole: Option<String>,
 }

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use tallyho_core::{
     ledger::Run,
-    model::{Refusal, event::TermKind},
+    model::{Checks, Refusal, event::TermKind},
 };
 
-use super::{CheckChanges, Closing, checks, runner::TermRunner, shadow::Shadow, work};
+use super::{CheckChanges, Closing, checks, origins, runner::TermRunner, shadow::Shadow, work};
 use crate::coordinator::{Finalize, TermPlan};
 
 pub struct Audit {
     pub dir: PathBuf,
     pub checks: CheckChanges,
     pub drop_validator: Vec<String>,
+    pub keep_stale: bool,
     pub finalize_partial: bool,
 }
 
@@ -54,7 +55,10 @@ impl Audit {
             return Err(Refusal::new(format!("the run has no validator named {name:?}")).hint(known).into());
         }
         plan.checks.validators.retain(|validator| !self.drop_validator.contains(&validator.name));
-        self.checks.apply(&mut plan, false)?;
+        plan.checks.origins.retain(|name, _| !self.drop_validator.contains(name));
+        plan.checks.rules.retain(|_| !self.drop_validator.iter().any(|name| name == Checks::RULES));
+        self.checks.apply(&mut plan, true)?;
+        origins::settle(&mut plan.checks, &run.dir, self.keep_stale)?;
         checks::verify_components(run, &plan.checks, &plan.components)?;
         self.checks.refuse_unread_params(&plan, Some(run.dir.root()))?;
         Ok(plan)

@@ -13,6 +13,7 @@ use tallyho_core::{
     rundir,
 };
 
+use super::{origins, rules};
 use crate::{coordinator::TermPlan, intake, node::checker::Inspector};
 
 #[derive(Clone, Debug, Default)]
@@ -24,12 +25,14 @@ pub struct CheckChanges {
     pub validator_timeout: Option<Duration>,
     pub validator_memory: Option<u64>,
     pub record_schema: Option<PathBuf>,
+    pub rule: Vec<String>,
+    pub rules: Option<PathBuf>,
 }
 
 impl CheckChanges {
     /// Lays the flags over the checks in `plan`, and adds the files that they name to its components.
     ///
-    /// A malformed validator is refused only under `vet`. Otherwise it is the audit's business.
+    /// A malformed validator is refused only under `vet`. Otherwise it costs a run its pass, and none of its work.
     pub fn apply(&self, plan: &mut TermPlan, vet: bool) -> anyhow::Result<()> {
         let checks = &mut plan.checks;
         checks.timeout = self.validator_timeout.unwrap_or(checks.timeout);
@@ -61,6 +64,10 @@ impl CheckChanges {
                 Some(at) => checks.validators[at] = validator,
                 None => checks.validators.push(validator),
             }
+            if name == Checks::RULES {
+                checks.rules.clear();
+            }
+            origins::note(checks, name, Path::new(path));
             given.push(name);
             plan.components.push(bytes);
         }
@@ -68,9 +75,11 @@ impl CheckChanges {
             let bytes = read("--record-schema", path)?;
             inspector.vet_schema(&path.to_string_lossy(), &bytes)?;
             checks.record_schema = Some(Digest::of(&bytes));
+            origins::note(checks, origins::SCHEMA, path);
             plan.components.push(bytes);
         }
-        Ok(self.refuse_idle_flags(checks.validators.is_empty(), checks.record_schema.is_none())?)
+        rules::apply(plan, &self.rule, self.rules.as_deref(), &mut inspector)?;
+        Ok(self.refuse_idle_flags(plan.checks.validators.is_empty(), plan.checks.record_schema.is_none())?)
     }
 
     /// Refuses a key of `--validator-set` that no validator reads, if all of them say which they do.
@@ -111,8 +120,9 @@ impl CheckChanges {
             ..Self::default()
         });
         let schema = Self { record_schema: self.record_schema.clone(), ..Self::default() };
+        let rules = Self { rule: self.rule.clone(), rules: self.rules.clone(), ..Self::default() };
         let blank = || TermPlan::new(TermKind::Run, Checks::default(), Settings::default());
-        validators.chain([schema]).filter_map(|alone| alone.apply(&mut blank(), true).err()).collect()
+        validators.chain([schema, rules]).filter_map(|alone| alone.apply(&mut blank(), true).err()).collect()
     }
 
     fn refuse_idle_flags(&self, no_validator: bool, no_schema: bool) -> Result<(), Refusal> {
@@ -153,7 +163,8 @@ fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Refusal> {
 pub fn verify_components(run: &Run, checks: &Checks, coming: &[Vec<u8>]) -> Result<(), Refusal> {
     let coming: Vec<_> = coming.iter().map(|bytes| Digest::of(bytes)).collect();
     let components = run.workload().map(|workload| &workload.component).into_iter().chain(&checks.validators);
-    let needed = components.map(|component| component.sha256).chain(checks.record_schema);
+    let rules = checks.rules.iter().flat_map(|set| [set.text].into_iter().chain(set.whole));
+    let needed = components.map(|component| component.sha256).chain(checks.record_schema).chain(rules);
     needed
         .filter(|sha256| !coming.contains(sha256))
         .try_for_each(|sha256| rundir::read_component(run.dir.root(), sha256).map(drop))

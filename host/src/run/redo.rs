@@ -10,9 +10,9 @@ use tallyho_core::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Redo {
-    /// Items that failed
+    /// Items that failed, unless waived
     Failed,
-    /// Items with a finding, a schema problem or damaged outputs
+    /// Items with a finding, a schema problem or damaged outputs, unless waived
     Flagged,
     /// Items whose input or program has changed
     Stale,
@@ -28,6 +28,7 @@ pub fn select(run: &Run, kinds: &[Redo], program: Option<Digest>) -> anyhow::Res
         for kind in kinds {
             let is_of_kind = match kind {
                 Redo::All => true,
+                Redo::Failed | Redo::Flagged if run.is_waived(index)? => false,
                 Redo::Failed => !current.succeeded,
                 Redo::Flagged => {
                     run.ledger.judgement(index).is_some_and(|verdict| verdict.flags_item)

@@ -89,6 +89,7 @@ fn remedy(run: &Run, cause: &Cause) -> Option<(&'static str, String, &'static st
         (Kind::Problem(code), _) => code,
     };
     Some(match code {
+        Code::ValidatorFinding if cause.items.is_empty() => return None,
         _ if code.flags_item() => ("resume", "--redo flagged".into(), "run the flagged items again"),
         Code::InputChanged | Code::ProgramChanged => {
             ("resume", "--redo stale".into(), "run the stale items again")

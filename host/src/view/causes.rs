@@ -60,13 +60,15 @@ impl Causes {
         run.ledger.run_problems().into_iter().chain(of_results).for_each(|problem| add(problem, None));
         let program = run.program_version();
         for (index, current) in run.ledger.outcomes() {
-            let found = run.problems(index, program)?;
+            let mut found = run.problems(index, program)?;
+            let is_waived = run.waiver(index, &found).is_some();
+            found.retain(|problem| !(is_waived && problem.is_error()));
             if current.succeeded && found.is_empty() {
                 continue;
             }
             let ended = run.ended(current)?;
             found.into_iter().for_each(|problem| add(problem, Some(&ended.id)));
-            if let Some(error) = ended.result.error {
+            if let Some(error) = ended.result.error.filter(|_| !is_waived) {
                 failures.add_failure(error, &ended.id);
             }
         }

@@ -3,8 +3,11 @@
 use std::{collections::BTreeMap, io};
 
 use tallyho_core::{
-    ledger::{Run, Summary, summary::RunStatus},
-    model::{event::TermKind, text},
+    ledger::{
+        Run, Summary,
+        summary::{RunStatus, Waived},
+    },
+    model::{Tally, event::TermKind, text},
     rundir::RunDir,
 };
 
@@ -26,7 +29,12 @@ const SHOWN: usize = 6;
 pub fn closing(run: &Run, summary: &Summary, causes: &Causes, has_page: bool) -> String {
     let next = next(&advice::steps(run, summary, causes, false));
     paragraphs(
-        [vec![outcome(run, summary)], trouble(causes), vec![next, files(run, summary, has_page)]].concat(),
+        [
+            vec![outcome(run, summary)],
+            trouble(causes),
+            vec![tallies(summary), waivers(summary), next, files(run, summary, has_page)],
+        ]
+        .concat(),
     )
 }
 
@@ -67,11 +75,19 @@ pub fn tally(summary: &Summary) -> String {
         parts.extend((amount > 0).then(|| format!("{} {what}", words::number(amount))));
     }
     let audit = match summary.problem_counts.values().sum::<u64>() {
+        0 if summary.status == RunStatus::Passed && summary.waived > 0 => {
+            return format!(
+                "{}; {} with faults waived, and the audit found no other problem",
+                parts.join(", "),
+                words::count(summary.waived, "item")
+            );
+        }
         0 if summary.status == RunStatus::Passed => ", and the audit found no problem".into(),
         0 => String::new(),
         problems => format!("; the audit found {}", words::count(problems, "problem")),
     };
-    parts.join(", ") + &audit
+    let waived = (summary.waived > 0).then(|| format!("; {} waived", words::count(summary.waived, "item")));
+    parts.join(", ") + &audit + &waived.unwrap_or_default()
 }
 
 pub fn stop(summary: &Summary) -> Option<String> {
@@ -127,6 +143,34 @@ pub fn trouble(causes: &Causes) -> Vec<Vec<String>> {
     ];
     let present = sorts.into_iter().filter(|(.., causes)| !causes.is_empty());
     present.map(|(ink, noun, causes)| by_cause(ink, noun, causes)).collect()
+}
+
+pub fn tallies(summary: &Summary) -> Vec<String> {
+    let width = words::number(summary.counts.total).len();
+    let line = |Tally { name, passed, total, holds }: &Tally| {
+        let word = if *holds { Ink::Good.on("holds ") } else { Ink::Bad.on("broken") };
+        format!(
+            "  {word}  {:>width$} of {}  {}",
+            words::number(*passed),
+            words::number(*total),
+            words::line(name, 100)
+        )
+    };
+    (!summary.tallies.is_empty())
+        .then(|| Ink::Strong.on("rules"))
+        .into_iter()
+        .chain(summary.tallies.iter().map(line))
+        .collect()
+}
+
+pub fn waivers(summary: &Summary) -> Vec<String> {
+    let title = (summary.waived > 0).then(|| Ink::Strong.on(words::count(summary.waived, "waived item")));
+    let line = |Waived { item, waiver }: &Waived| {
+        let (id, reason) = (words::line(item.as_str(), 60), words::line(&waiver.reason, 200));
+        format!("  {id}: {reason} {}", Ink::Faint.on(format!("({})", words::line(&waiver.by, 60))))
+    };
+    let more = (summary.waived as usize > SHOWN).then(|| "  and more".to_owned());
+    title.into_iter().chain(summary.waivers.iter().take(SHOWN).map(line)).chain(more).collect()
 }
 
 fn by_cause(ink: Ink, noun: &str, causes: &[Cause]) -> Vec<String> {

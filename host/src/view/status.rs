@@ -96,6 +96,7 @@ impl Status {
             None => closing::outcome(run, summary),
         });
         paragraphs.extend(closing::trouble(&causes));
+        paragraphs.extend([closing::tallies(summary), closing::waivers(summary)]);
         paragraphs.push(closing::next(&advice::steps(run, summary, &causes, self.is_live())));
         Ok(closing::paragraphs(paragraphs))
     }

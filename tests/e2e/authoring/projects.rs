@@ -71,6 +71,49 @@ fn numpy_in_a_python_validator_is_explained() {
 }
 
 #[test]
+fn a_python_validator_judges_a_whole_run_names_its_keys_and_reads_large_integers() {
+    let scratch = Scratch::new();
+    scratch.tallyho("new sums --lang python").exits(0);
+    scratch.write(
+        "sums/validator.py",
+        "def check_run(outcomes, findings):
+    for outcome in list(outcomes):
+        if outcome.outputs:
+            findings.warning('values', str(outcome.output('a.npy').array().values()), item=outcome.id)
+        if outcome.record.get('n', 0) > outcome.param('most', 5):
+            findings.error('large', 'too large', item=outcome.id)
+",
+    );
+    scratch.write(
+        "sums/examples.yaml",
+        "- {outcomes: [{record: {n: 9}}, {record: {n: 1}}], errors: [large], flagged: [1]}
+- {outcomes: [{record: {n: 9}}], params: {most: 10}}
+",
+    );
+    shell(&scratch, false, "tallyho test sums").exits(0).says("survives 6 mutations");
+
+    scratch.write(
+        "save.py",
+        "import numpy, sys\nnumpy.save(sys.argv[1], numpy.array([2**53 + 1, int(sys.argv[3])], sys.argv[2]))",
+    );
+    scratch.write("items.csv", "kind,last\nint64,-1\nuint64,18446744073709551615\n");
+    let flags = "--out run --device cpu --validator sums/sums.wasm";
+    shell(
+        &scratch,
+        false,
+        &format!("tallyho exec items.csv {flags} -- python3 save.py {{out}}/a.npy {{kind}} {{last}}"),
+    )
+    .exits(0);
+    let read = Vec::from_iter(
+        scratch.records("run").iter().map(|outcome| outcome["warnings"][0]["message"].clone()),
+    );
+    assert_eq!(read, ["[9007199254740993, -1]", "[9007199254740993, 18446744073709551615]"]);
+    shell(&scratch, false, "tallyho audit run --validator-set moost=1")
+        .exits(2)
+        .says("the keys that they read: most");
+}
+
+#[test]
 fn useful_validators_are_short() {
     let scratch = Scratch::new();
     for (language, source, limit) in [("rust", "src/lib.rs", 25), ("python", "validator.py", 15)] {

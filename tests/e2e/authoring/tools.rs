@@ -15,7 +15,7 @@ fn inspect_tells_the_same_of_a_name_and_of_its_file() {
     let found: Value = serde_json::from_str(&printed).unwrap();
     assert_eq!(found["sha256"], hex::encode(Sha256::digest(&bytes)));
     assert_eq!((&found["name"], &found["item_fields"][0]["type"]), (&json!("minimal"), &json!("input file")));
-    let shown = scratch.tallyho("inspect minimal").exits(0).says("tallyho:checks/validator@1.0.0");
+    let shown = scratch.tallyho("inspect minimal").exits(0).says("tallyho:checks/validator@1.1.0");
     shown.says("write its item's outputs").says("find  text  optional");
 
     scratch.write("cut.wasm", &bytes[..bytes.len() / 2]);

@@ -8,6 +8,7 @@ mod report;
 mod status;
 mod trace;
 
+pub use browser::Browser;
 use std::fs;
 
 use serde_json::Value;

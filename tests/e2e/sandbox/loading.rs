@@ -15,10 +15,10 @@ fn each_kind_of_unusable_file_is_told_apart_and_the_run_goes_on() {
         (b"def check(): pass".to_vec(), &["not a WebAssembly binary", "def check"]),
         (plain[..plain.len() / 2].to_vec(), &["truncated"]),
         (b"\0asm\x01\0\0\0".to_vec(), &["no component type"]),
-        (b"\0asm\x0d\0\x01\0".to_vec(), &["must export tallyho:checks/validator@1.0.0", "exports nothing"]),
+        (b"\0asm\x0d\0\x01\0".to_vec(), &["must export tallyho:checks/validator@1.1.0", "exports nothing"]),
         (
             patched(plain.clone(), "@1.0.0", "@2.0.0"),
-            &["validator@2.0.0", "supports tallyho:checks@1.0.0", "rebuild"],
+            &["validator@2.0.0", "supports tallyho:checks@1.1.0", "rebuild"],
         ),
         (patched(plain.clone(), "severity", "gravitas"), &["interfaces differ"]),
         (patched(guest("wasi"), "wasi:sockets", "acme:sockets"), &["imports acme:sockets/", "lacks"]),

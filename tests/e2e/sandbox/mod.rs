@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Finish, Finished, Scratch, checkout};
 
-/// The bytes of `plain`, `wasi` or `unruly`.
+/// The bytes of `plain`, `wasi`, `unruly` or `whole`.
 pub fn guest(name: &str) -> Vec<u8> {
     static BUILT: Once = Once::new();
     BUILT.call_once(|| {

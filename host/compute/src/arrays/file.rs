@@ -125,6 +125,7 @@ impl ArrayFile {
         let line = |(index, part): (usize, &Part)| {
             let what = match &part.content {
                 Content::Array(array) => format!("{} of {}", describe(array.shape()), array.element()),
+                Content::Empty => "a header without data".to_owned(),
                 Content::Other(what) => what.clone(),
                 Content::Damaged(why) => format!("unreadable ({why})"),
             };

@@ -14,6 +14,8 @@ pub struct Part {
 
 pub(super) enum Content {
     Array(Box<Array>),
+    /// A header without data.
+    Empty,
     /// Something else, in words that follow "it is": "a table".
     Other(String),
     /// What is wrong with it. The parts before a damaged one can still be read.
@@ -24,6 +26,10 @@ impl Part {
     pub(super) fn new(name: impl Into<String>, content: Result<Content, Cause>) -> Self {
         let content = content.unwrap_or_else(|cause| Content::Damaged(cause.to_string()));
         Self { name: name.into(), header: Vec::new(), inherits: false, content }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self.content, Content::Empty)
     }
 
     pub fn array(&self) -> Option<&Array> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Current, Flight, ItemState, Judgement, Ledger, SlotState, TermState};
+use super::{Current, Flight, ItemState, Judgement, Ledger, SlotState, TermState, Whole};
 use crate::{
     journal::{Entry, Place},
     model::{
@@ -45,6 +45,14 @@ impl Ledger {
             Event::Refunded(charges) => charges.into_iter().for_each(|(item, fate)| self.refund(item, fate)),
             Event::Verdict(verdict) => self.judge(&verdict, place),
             Event::Flagged { attempts, problem } => self.flag(&attempts, &Arc::new(problem)),
+            Event::RunFindings(findings) => self.whole.coming.extend(findings),
+            Event::RunJudged(verdict) => self.whole.judge(*verdict),
+            Event::Waived { items, waiver } => {
+                let waiver = Arc::new(waiver);
+                self.waivers
+                    .extend(items.into_iter().map(|(item, faults)| (item, (faults, Arc::clone(&waiver)))));
+            }
+            Event::Unwaived(items) => items.iter().for_each(|item| drop(self.waivers.remove(item))),
             Event::Stream(stream) => drop(self.streams.insert(stream.since, stream)),
             Event::StreamEnded { since } => drop(self.streams.remove(&since)),
             Event::Reopened { items, .. } => items.into_iter().for_each(|index| self.reopen(index)),
@@ -83,7 +91,13 @@ impl Ledger {
             }
             self.add_damage(damage);
         }
+        if start.kind == TermKind::Waive {
+            self.waiving_terms.insert(place.term);
+            return;
+        }
+        self.whole.coming.clear();
         if judges_anew {
+            self.whole = Whole::default();
             (self.checks, self.verdicts_since) = (start.checks.clone(), place.term);
             (self.counts.judged, self.counts.with_problems) = (0, 0);
         }
@@ -200,7 +214,7 @@ impl Ledger {
         let current = Current::of(ended, place, version);
         *if current.succeeded { &mut self.counts.succeeded } else { &mut self.counts.failed } += 1;
         self.items[ended.item.get()].current = Some(current);
-        self.results = None;
+        (self.results, self.whole.verdict) = (None, None);
     }
 
     fn judge(&mut self, verdict: &Verdict, place: Place) {
@@ -231,6 +245,8 @@ impl Ledger {
 
     fn reopen(&mut self, index: ItemIndex) {
         self.flags.remove(&index);
+        self.whole.findings.remove(&index);
+        self.waivers.remove(&index);
         self.uncount_verdict(index);
         let Some(item) = self.items.get_mut(index.get()) else { return };
         if let Some(current) = item.current {
@@ -238,7 +254,7 @@ impl Ledger {
         }
         let is_redo = item.current.map_or(item.is_redo, |current| current.succeeded);
         *item = ItemState { attempts: item.attempts, is_redo, ..ItemState::default() };
-        self.results = None;
+        (self.results, self.whole.verdict) = (None, None);
     }
 
     fn uncount_verdict(&mut self, index: ItemIndex) {

@@ -8,6 +8,7 @@ mod item;
 mod owner;
 mod run;
 pub mod summary;
+mod whole;
 mod witness;
 
 use std::{
@@ -20,12 +21,13 @@ pub use item::{Checkpoint, Current, ItemState, Judgement};
 pub use owner::Owner;
 pub use run::{Finished, Run};
 pub use summary::Summary;
+pub use whole::Whole;
 pub use witness::Witness;
 
 use crate::{
     model::{
         AttemptId, Checks, Digest, ItemIndex, Problem, Settings, SlotId, Stop, Term, Versions,
-        event::{Damage, Finalized, Slot, Stream, TermKind, TermStart},
+        event::{Damage, Finalized, Slot, Stream, TermKind, TermStart, Waiver},
     },
     rundir::Spec,
 };
@@ -50,6 +52,11 @@ pub struct Ledger {
     pub streams: BTreeMap<AttemptId, Stream>,
     /// What came to light about current outcomes after they were accepted.
     flags: BTreeMap<ItemIndex, Vec<Arc<Problem>>>,
+    pub whole: Whole,
+    /// With the hash of the faults that each is for.
+    waivers: BTreeMap<ItemIndex, (Digest, Arc<Waiver>)>,
+    /// These are not among `terms`.
+    waiving_terms: BTreeSet<Term>,
     /// About the run as a whole, by the term that found them.
     pub problems: Vec<(Term, Problem)>,
     damage: BTreeMap<(Term, u64), Problem>,
@@ -123,6 +130,9 @@ impl Ledger {
             streams: BTreeMap::new(),
             checkpoints: BTreeMap::new(),
             flags: BTreeMap::new(),
+            whole: Whole::default(),
+            waivers: BTreeMap::new(),
+            waiving_terms: BTreeSet::new(),
             problems: Vec::new(),
             damage: BTreeMap::new(),
             noted: BTreeSet::new(),
@@ -172,7 +182,22 @@ impl Ledger {
     }
 
     pub fn flags(&self, index: ItemIndex) -> impl Iterator<Item = &Problem> {
-        self.flags.get(&index).into_iter().flatten().map(Arc::as_ref)
+        [&self.flags, &self.whole.findings]
+            .into_iter()
+            .filter_map(move |flags| flags.get(&index))
+            .flatten()
+            .map(Arc::as_ref)
+    }
+
+    /// It may have lapsed.
+    pub fn has_waiver(&self, index: ItemIndex) -> bool {
+        self.waivers.contains_key(&index)
+    }
+
+    /// Whether a check has found a problem with an item's outcome.
+    pub fn has_errors(&self, index: ItemIndex) -> bool {
+        self.judgement(index).is_some_and(|verdict| verdict.has_errors)
+            || self.flags(index).any(Problem::is_error)
     }
 
     fn version_of(&self, current: &Current) -> Option<Digest> {
@@ -214,6 +239,7 @@ impl Ledger {
                 Problem::warning(problem.code, format!("in term {term}: {}", problem.message))
             }
         });
-        damage.chain(reported).collect()
+        let found = self.whole.verdict.iter().flat_map(|verdict| verdict.problems.clone());
+        damage.chain(reported).chain(found).collect()
     }
 }

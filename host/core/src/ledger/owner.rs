@@ -47,7 +47,12 @@ impl std::fmt::Display for Owner {
 impl Run {
     /// The owner of the last term, unless that term has ended. It may have died.
     pub fn last_owner(&self) -> Option<Owner> {
-        let term = self.reading.last_term()?;
+        let term = self
+            .reading
+            .seals
+            .iter()
+            .map(|seal| seal.term)
+            .rfind(|term| !self.ledger.waiving_terms.contains(term))?;
         let state = self.ledger.terms.get(&term);
         let identity = state.map(|state| state.start.owner.clone());
         state.is_none_or(|state| !state.ended).then_some(Owner { term, identity })

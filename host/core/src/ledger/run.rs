@@ -14,7 +14,7 @@ use crate::{
     model::{
         AttemptId, Case, Code, Digest, Earlier, ItemIndex, Job, Outcome, Past, Problem, Recheck, Refusal,
         Term, Workload,
-        event::{Ended, Event},
+        event::{Ended, Event, Waiver},
     },
     rundir::{Items, RunDir, Spec, files},
 };
@@ -39,6 +39,14 @@ pub struct Finished {
     pub warnings: Vec<Problem>,
     /// Until then, no problems does not mean that it passed.
     pub judged: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiver: Option<Waiver>,
+}
+
+impl Finished {
+    pub fn has_passed(&self) -> bool {
+        self.judged && self.outcome.error.is_none() && self.problems.is_empty()
+    }
 }
 
 impl Run {
@@ -149,6 +157,27 @@ impl Run {
         Ok(problems)
     }
 
+    /// A hash of an item's outcome and its `problems`, if it has been judged and has failed or has any.
+    pub fn faults(&self, index: ItemIndex, problems: &[Problem]) -> Option<Digest> {
+        let current = self.ledger.current(index).filter(|_| self.ledger.judgement(index).is_some())?;
+        let errors = problems.iter().filter(|problem| problem.is_error());
+        let mut errors = Vec::from_iter(errors.map(|problem| serde_json::json!(problem).to_string()));
+        errors.sort();
+        (!current.succeeded || !errors.is_empty())
+            .then(|| Digest::of(format!("{} {}", current.attempt, errors.concat()).as_bytes()))
+    }
+
+    /// The item's waiver, if it is for the outcome and the `problems` that the item has now.
+    pub fn waiver(&self, index: ItemIndex, problems: &[Problem]) -> Option<&Waiver> {
+        let (faults, waiver) = self.ledger.waivers.get(&index)?;
+        (self.faults(index, problems) == Some(*faults)).then_some(waiver)
+    }
+
+    pub fn is_waived(&self, index: ItemIndex) -> anyhow::Result<bool> {
+        Ok(self.ledger.has_waiver(index)
+            && self.waiver(index, &self.problems(index, self.program_version())?).is_some())
+    }
+
     /// The chosen items that have an outcome, in the order given.
     pub fn finished(
         &self,
@@ -158,9 +187,11 @@ impl Run {
         indices.filter_map(|index| Some((index, self.ledger.current(index)?))).map(move |(index, current)| {
             let Ended { number, worker, result, .. } = *self.ended(current)?;
             let outcome = Outcome::new(self.items.get(index)?, number, worker, result);
-            let (problems, warnings) =
+            let (problems, warnings): (Vec<_>, _) =
                 self.problems(index, program)?.into_iter().partition(Problem::is_error);
-            Ok(Finished { outcome, problems, warnings, judged: self.ledger.judgement(index).is_some() })
+            let (judged, waiver) =
+                (self.ledger.judgement(index).is_some(), self.waiver(index, &problems).cloned());
+            Ok(Finished { outcome, problems, warnings, judged, waiver })
         })
     }
 

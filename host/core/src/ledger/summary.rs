@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::{Run, witness::Witness};
 use crate::{
     model::{
-        Artifact, Code, Component, Digest, Format, ItemId, Problem, Stop, StopReason, Term, event::TermKind,
+        Artifact, Checks, Code, Component, Digest, Format, ItemId, Problem, Stop, StopReason, Tally, Term,
+        event::{TermKind, Waiver},
     },
     rundir::{FileError, RunDir, files},
 };
@@ -28,6 +29,11 @@ pub struct Summary {
     pub problems: Vec<Listed>,
     pub warning_counts: BTreeMap<Code, u64>,
     pub warnings: Vec<Listed>,
+    /// How many items have a waiver. Their problems are not counted above.
+    pub waived: u32,
+    pub waivers: Vec<Waived>,
+    /// Of the rules, and whatever else a validator of the whole run has counted.
+    pub tallies: Vec<Tally>,
     pub validators: Vec<Component>,
     pub validator_changes: Vec<ValidatorChange>,
     pub results: Option<Results>,
@@ -57,6 +63,13 @@ pub struct Listed {
     pub problem: Problem,
     /// None for the run as a whole.
     pub item: Option<ItemId>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Waived {
+    pub item: ItemId,
+    #[serde(flatten)]
+    pub waiver: Waiver,
 }
 
 /// A validator that a term added (no `from`), dropped (no `to`) or replaced.
@@ -102,6 +115,9 @@ impl Summary {
             problems: Vec::new(),
             warning_counts: BTreeMap::new(),
             warnings: Vec::new(),
+            waived: 0,
+            waivers: Vec::new(),
+            tallies: Vec::new(),
             validators: ledger.checks.validators.clone(),
             validator_changes: validator_changes(run),
             results: results.filter(|results| !results.problems.iter().any(Problem::is_error)).map(
@@ -117,16 +133,29 @@ impl Summary {
         {
             summary.add(problem, || Ok(None))?;
         }
-        let program = run.program_version();
-        for (index, _) in ledger.outcomes() {
-            for problem in run.problems(index, program)? {
+        let (program, mut failed, mut tallies) = (run.program_version(), counts.failed, rule_tallies(run));
+        for (index, current) in ledger.outcomes() {
+            let mut problems = run.problems(index, program)?;
+            if current.succeeded {
+                tallies.iter_mut().for_each(|tally| count_against(tally, &problems));
+            }
+            if let Some(waiver) = run.waiver(index, &problems) {
+                problems.retain(|problem| !problem.is_error());
+                (summary.waived, failed) = (summary.waived + 1, failed - u32::from(!current.succeeded));
+                if summary.waivers.len() < SHOWN {
+                    summary.waivers.push(Waived { item: run.items.get(index)?.id, waiver: waiver.clone() });
+                }
+            }
+            for problem in problems {
                 summary.add(problem, || Ok(Some(run.items.get(index)?.id)))?;
             }
         }
+        tallies.extend(ledger.whole.verdict.iter().flat_map(|verdict| verdict.tallies.clone()));
+        summary.tallies = tallies;
 
         let ended = ledger.last_term().is_some_and(|(_, term)| term.ended && term.stop.is_none());
         if ended && counts.pending() == 0 && counts.unjudged() == 0 {
-            let clean = counts.failed == 0 && summary.problem_counts.is_empty();
+            let clean = failed == 0 && summary.problem_counts.is_empty();
             summary.status = if clean { RunStatus::Passed } else { RunStatus::Failed };
         } else {
             // An audit that went through says nothing of why work is left.
@@ -165,6 +194,22 @@ impl Summary {
             json.push(b'\n');
             file.write_all(&json)
         })
+    }
+}
+
+/// One for each rule that single outcomes are held to, as if all had passed. There are none while some are unjudged.
+fn rule_tallies(run: &Run) -> Vec<Tally> {
+    let (counts, codes) = (run.ledger.counts, run.ledger.checks.rules.iter().flat_map(|set| &set.codes));
+    let total = u64::from(counts.succeeded);
+    let tally = |code: &String| Tally { name: code.clone(), passed: total, total, holds: true };
+    codes.filter(|_| counts.unjudged() == 0).map(tally).collect()
+}
+
+fn count_against(tally: &mut Tally, problems: &[Problem]) {
+    let mut of_rules = problems.iter().filter(|problem| problem.validator.as_deref() == Some(Checks::RULES));
+    // Without a finding, the validator broke, and no rule is known to hold.
+    if of_rules.any(|problem| problem.finding.as_ref().is_none_or(|code| *code == tally.name)) {
+        (tally.passed, tally.holds) = (tally.passed - 1, false);
     }
 }
 

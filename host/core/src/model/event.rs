@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Artifact, AttemptId, Checks, Checksum, Device, Digest, Fingerprint, InputStamp, ItemError, ItemId,
-    ItemIndex, LogRange, Problem, Record, Settings, SlotId, Span, Stop, Term, Timings,
+    ItemIndex, LogRange, Problem, Record, RunVerdict, Settings, Shared, SlotId, Span, Stop, Term, Timings,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +50,15 @@ pub enum Event {
         attempts: Vec<(ItemIndex, AttemptId)>,
         problem: Problem,
     },
+    /// What validators of the whole run found of items. It counts from the `RunJudged` that follows it in its term.
+    RunFindings(Vec<Shared>),
+    RunJudged(Box<RunVerdict>),
+    /// The user accepts these items' faults, each by their hash.
+    Waived {
+        items: Vec<(ItemIndex, Digest)>,
+        waiver: Waiver,
+    },
+    Unwaived(Vec<ItemIndex>),
     Stream(Stream),
     /// The stream that began with this attempt has been closed, or else its attempts have been flagged.
     StreamEnded {
@@ -111,6 +120,16 @@ pub enum TermKind {
     Run,
     Resume,
     Audit,
+    /// It changes only waivers, and leaves the run as the term before it did.
+    Waive,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waiver {
+    pub reason: String,
+    /// Such as `ada@n1`.
+    pub by: String,
+    pub at: Timestamp,
 }
 
 /// Identifies a process although pids are reused, machines restart and containers have pids of their own.

@@ -1,6 +1,6 @@
 //! What the user asked for: the job, how it is checked, and how it is run.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,9 +57,48 @@ pub struct Checks {
     pub timeout: Duration,
     /// In bytes, likewise.
     pub memory: u64,
+    /// For the validator that is named [`RULES`](Self::RULES).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<RuleSet>,
+    /// The files that the user gave, by their validators' names, or else by their flags.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub origins: BTreeMap<String, Origin>,
+}
+
+/// One `--rule` or the `--rules`, with what their validator made of that. The hashes are of files in `components/`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleSet {
+    pub is_file: bool,
+    pub text: Digest,
+    /// Of the findings that single outcomes can get.
+    pub codes: Vec<String>,
+    pub each: serde_json::Value,
+    pub whole: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub path: PathBuf,
+    /// The contents that it may have without a question: the stored one, and any that the user has passed over.
+    pub known: Vec<Digest>,
 }
 
 impl Checks {
+    pub const RULES: &str = "rules";
+
+    pub fn is_for_rules(&self, validator: &str) -> bool {
+        validator == Self::RULES && !self.rules.is_empty()
+    }
+
+    /// What a validator is given with each outcome.
+    pub fn params_for(&self, validator: &str) -> Object {
+        if !self.is_for_rules(validator) {
+            return self.params.clone();
+        }
+        let rules = self.rules.iter().map(|set| set.each.clone()).collect();
+        Object::from_iter([(Self::RULES.to_owned(), rules)])
+    }
+
     /// Then every outcome has the same, empty verdict.
     pub fn is_empty(&self) -> bool {
         self.validators.is_empty() && self.record_schema.is_none()
@@ -74,6 +113,8 @@ impl Default for Checks {
             params: Object::new(),
             timeout: Duration::from_secs(10),
             memory: 512 << 20,
+            rules: Vec::new(),
+            origins: BTreeMap::new(),
         }
     }
 }

@@ -20,20 +20,17 @@ mod secrets;
 mod stop;
 pub mod text;
 mod version;
+mod whole;
 
-pub use attempt::Artifact;
-pub use attempt::LogRange;
-pub use attempt::Span;
-pub use attempt::Timings;
+pub use attempt::{Artifact, LogRange, Span, Timings};
 pub use charges::Charges;
 pub use device::{DEVICE_ORDER, Device, DeviceKind, DeviceUuid};
 pub use digest::{Checksum, Digest, Hasher};
-pub use error::ErrorKind;
-pub use error::ItemError;
+pub use error::{ErrorKind, ItemError};
 pub use format::Format;
 pub use ids::{AttemptId, ItemId, ItemIndex, SlotId, Term, TermMark};
 pub use item::{FrozenItem, Input, InputStamp, Item};
-pub use job::{Checks, Component, DeviceChoice, Job, Settings, Workload};
+pub use job::{Checks, Component, DeviceChoice, Job, Origin, RuleSet, Settings, Workload};
 pub use outcome::{Case, Earlier, Outcome, Recheck, Status};
 pub use problem::{Code, Problem};
 pub use program::{Mpi, MpiSlots, Program};
@@ -43,6 +40,8 @@ pub use refusal::Refusal;
 pub use secrets::Secrets;
 pub use stop::{Stop, StopReason, Urgency};
 pub use version::{Fingerprint, Part, Past, Role, Snapshot, Versions};
+
+pub use whole::{Comparison, RunVerdict, Shared, Tally};
 
 /// A JSON object: the fields of an item, a workload's options, validators' parameters.
 pub type Object = serde_json::Map<String, serde_json::Value>;

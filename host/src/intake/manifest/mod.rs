@@ -142,11 +142,7 @@ impl std::fmt::Display for Source {
 
 /// Reads a small JSON, YAML or TOML file whole. An error that is the file's is a [`Fault`].
 pub fn read_value(path: &Path) -> anyhow::Result<Node> {
-    let text = encoding::decode(open(path)?)?;
-    if text.head.len() > ENTRY_LIMIT {
-        return Err(Fault::whole("it is over the limit of 1 MiB").into());
-    }
-    let text = text.head;
+    let text = small_text(path)?;
     if text.trim().is_empty() {
         return Err(Fault::whole("the file is empty").into());
     }
@@ -155,6 +151,18 @@ pub fn read_value(path: &Path) -> anyhow::Result<Node> {
         "json" => json::parse(&text, 1)?,
         _ => yaml::parse(&text)?,
     })
+}
+
+/// The text of a small file.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let refuse = |fault| Source::File(path.to_owned()).refusal(fault).into();
+    small_text(path).map_err(|error| error.downcast().map_or_else(|other| other, refuse))
+}
+
+fn small_text(path: &Path) -> anyhow::Result<String> {
+    let text = encoding::decode(open(path)?)?.head;
+    anyhow::ensure!(text.len() <= ENTRY_LIMIT, Fault::whole("it is over the limit of 1 MiB"));
+    Ok(text)
 }
 
 /// The lines of a plain list that are not blank, untrimmed, each with its number. `-` is standard input.

@@ -1,6 +1,6 @@
 //! Asks a checker about components and schemas from synchronous code, before any run folder exists.
 
-use std::sync::Once;
+use std::{path::Path, sync::Once};
 
 use anyhow::{anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -10,7 +10,7 @@ use tallyho_sandbox::schema::Violation;
 use tokio::runtime::{self, Runtime};
 
 use super::link::{Link, Lost, TRIES};
-use crate::protocol::checker::{Description, Judge, Opened, Planned, Request, Vetted};
+use crate::protocol::checker::{Description, Judge, Opened, Planned, ReadRules, Request, Vetted};
 
 /// Its methods block, so they are not for asynchronous code. Its process starts with the first question.
 pub struct Inspector {
@@ -96,6 +96,27 @@ impl Inspector {
             Err(Lost::Died(cause)) => {
                 Err(judge.problem(Code::CheckerLost, &format!("was not loaded: {cause}")))
             }
+        }
+    }
+
+    /// Has a `validator` read the text of a rule, or of a file of them in `folder`.
+    pub fn read_rules(
+        &mut self,
+        validator: &[u8],
+        text: &str,
+        folder: Option<&Path>,
+        checks: &Checks,
+    ) -> anyhow::Result<ReadRules> {
+        let (text, is_file, folder) =
+            (text.to_owned(), folder.is_some(), folder.unwrap_or(Path::new("")).to_owned());
+        let timeout = checks.timeout.max(Checks::default().timeout);
+        match self.ask_about(
+            validator,
+            Request::ReadRules { text, is_file, folder, timeout, memory: checks.memory },
+        ) {
+            Ok(read) => Ok(read),
+            Err(Lost::Overran(overrun)) => Ok(Err(overrun.describe())),
+            Err(Lost::Died(cause)) => bail!("cannot read the rules: {cause}"),
         }
     }
 

@@ -6,6 +6,7 @@ mod distribution;
 mod durations;
 mod pictures;
 mod provenance;
+mod rules;
 mod survey;
 mod table;
 mod timeline;
@@ -50,6 +51,10 @@ pub fn render(run: &Run, summary: &Summary, causes: &Causes, life: &Life) -> any
         head => head(run, summary, life),
         steps => Serde(advice::steps(run, summary, causes, life.state.is_live())),
         trouble => trouble(causes),
+        tallies => rules::tallies(summary),
+        comparisons => rules::comparisons(run),
+        waivers => rules::waivers(summary),
+        waived => summary.waived,
         fields => Serde(Vec::from_iter(fields)),
         has_more_fields => survey.has_more_fields,
         table => Serde(Table::of(run, &durations.stragglers)?),
@@ -81,8 +86,8 @@ fn head(run: &Run, summary: &Summary, life: &Life) -> Value {
         }
     };
     let seconds = run.ledger.terms.values().map(|term| words::between(term.began_at, term.last_at)).sum();
-    let has_errors = |index| run.ledger.judgement(index).is_some_and(|verdict| verdict.has_errors);
-    let flagged = run.ledger.outcomes().filter(|&(index, current)| current.succeeded && has_errors(index));
+    let flagged =
+        run.ledger.outcomes().filter(|&(index, current)| current.succeeded && run.ledger.has_errors(index));
     let (counts, flagged) = (summary.counts, flagged.count() as u32);
     context! {
         name => words::line(&root.file_name().unwrap_or_default().to_string_lossy(), 200),

@@ -110,6 +110,7 @@ fn describe(term: Term, state: &TermState) -> String {
         TermKind::Run => "run",
         TermKind::Resume => "resume",
         TermKind::Audit => "audit",
+        TermKind::Waive => "waive",
     };
     let ending = match &state.stop {
         Some(stop) => format!("; {}", stop.detail),

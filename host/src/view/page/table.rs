@@ -78,6 +78,7 @@ impl Table {
             (None, None) if run.ledger.judgement(index).is_none() => ("unjudged", String::new()),
             (None, None) => ("succeeded", String::new()),
         };
+        let status = if run.waiver(index, &problems).is_some() { "waived" } else { status };
         let mut values = <[String; MOST_FIELDS]>::default();
         survey::leaves(&ended.result.record.to_object(), &mut |name, value| {
             self.column(name).into_iter().for_each(|column| values[column] = spell(value));
@@ -126,12 +127,14 @@ fn choose(run: &Run, stragglers: &[ItemIndex], program: Option<Digest>) -> Vec<I
         let flagged = ledger.outcomes().filter(|&(index, current)| {
             let is_stale =
                 ledger.stale_version(current, program).is_some_and(|version| !ledger.is_kept(version));
-            is_stale || ledger.judgement(index).is_some_and(|verdict| verdict.has_errors)
+            is_stale || ledger.has_errors(index)
         });
         flagged.map(|(index, _)| index)
     };
     let warned = ledger.outcomes().filter(|&(index, current)| {
-        current.has_warnings || ledger.judgement(index).is_some_and(|verdict| !verdict.is_empty)
+        current.has_warnings
+            || ledger.flags(index).next().is_some()
+            || ledger.judgement(index).is_some_and(|verdict| !verdict.is_empty)
     });
     let share = MOST_ROWS / 4;
     let first = failed().take(share).chain(flagged().take(share)).chain(stragglers.iter().copied());

@@ -118,7 +118,7 @@ fn content(
     };
     let shape = header.shape(if tiled { "ZNAXIS" } else { "NAXIS" })?;
     if shape.is_empty() || shape.contains(&0) {
-        return Ok(Content::Other("a header without data".to_owned()));
+        return Ok(Content::Empty);
     }
     let (element, encoding) =
         encoding(header, stored_type(header, if tiled { "ZBITPIX" } else { "BITPIX" })?)?;

@@ -30,6 +30,7 @@ struct LoadedJudge {
     judge: Judge,
     schema: Option<Schema>,
     guest: Option<Guest>,
+    params: Object,
 }
 
 /// What a validator is given.
@@ -46,13 +47,15 @@ impl ValidatorSet {
         let judges = setup
             .judges()
             .into_iter()
-            .map(|judge| LoadedJudge { judge, schema: None, guest: None })
+            .map(|judge| LoadedJudge { judge, schema: None, guest: None, params: Object::new() })
             .collect();
         Self { files: Files::new(&setup.run_dir, setup.patience), setup, judges }
     }
 
     pub fn load(&mut self, tools: &mut Tools, at: usize) -> Result<(), Problem> {
-        let Some(LoadedJudge { judge, schema, guest }) = self.judges.get_mut(at) else { return Ok(()) };
+        let Some(LoadedJudge { judge, schema, guest, params }) = self.judges.get_mut(at) else {
+            return Ok(());
+        };
         let malformed = |predicate: String| judge.problem(Code::ValidatorMalformed, &predicate);
         let (Judge::Schema(sha256) | Judge::Validator(Component { sha256, .. })) = *judge;
         let bytes = rundir::read_component(&self.setup.run_dir, sha256)
@@ -60,6 +63,9 @@ impl ValidatorSet {
         if let Judge::Schema(_) = judge {
             *schema = Some(tools.schema(&bytes).map_err(malformed)?.0);
             return Ok(());
+        }
+        if let Judge::Validator(Component { name, .. }) = judge {
+            *params = self.setup.checks.params_for(name);
         }
         let loaded = Validator::load(tools, &bytes, self.setup.checks.timeout, self.setup.checks.memory);
         let (validator, _) = loaded.map_err(|fault| validator::blame(judge, &fault))?;
@@ -79,9 +85,6 @@ impl ValidatorSet {
             verdict.problems = files.compare(case, recheck);
         }
         let inputs_gone = verdict.problems.iter().any(|problem| problem.code == Code::InputUnavailable);
-        let input =
-            ValidatorInput { outcome: &case.outcome, options: &setup.options, params: &setup.checks.params };
-        let input = serde_json::to_string(&input)?;
         let has_schema =
             case.outcome.status == Status::Succeeded && judges.iter().any(|loaded| loaded.schema.is_some());
         let record = has_schema.then(|| Value::Object(case.outcome.record.to_object()));
@@ -98,7 +101,12 @@ impl ValidatorSet {
                 let guest = loaded.guest.as_ref().context("a validator was not loaded")?;
                 let access = Access::for_validator(&case.inputs, &setup.run_dir, &case.outcome);
                 let mut instance = guest.instance(State::confined(access, setup.checks.memory));
-                let answer = guest.validate(&mut instance, &input);
+                let input = ValidatorInput {
+                    outcome: &case.outcome,
+                    options: &setup.options,
+                    params: &loaded.params,
+                };
+                let answer = guest.validate(&mut instance, &serde_json::to_string(&input)?);
                 verdict.problems.extend(match answer {
                     _ if inputs_gone && instance.state().access.missed_input() => not_repeated(name, case),
                     Ok(findings) => validator::problems(name, findings),

@@ -6,6 +6,7 @@ mod judging;
 mod parent;
 mod tools;
 mod validator;
+mod whole_run;
 mod workload;
 
 use std::mem;
@@ -73,6 +74,16 @@ impl Checker {
             }
             Request::Judge(case) => {
                 parent.answer(&validators.as_mut().context("no setup came")?.judge(&parent, &case)?)
+            }
+            Request::JudgeRun(assignment) => parent.answer(&whole_run::judge(tools, *assignment)),
+            Request::ReadRules { text, is_file, folder, timeout, memory } => {
+                parent.answer(&whole_run::read_rules(
+                    tools,
+                    &mem::take(upload),
+                    (&text, is_file),
+                    folder,
+                    (timeout, memory),
+                ))
             }
             Request::Finalize(job) => parent.answer(&finalizer::run(tools, job)),
         }

@@ -99,6 +99,13 @@ impl Parent {
         self.line().watch = None;
         result
     }
+
+    /// Gives the work that is under way so much time from now on.
+    pub fn renew(&self, limit: Duration) {
+        if let Some(watch) = &mut self.line().watch {
+            (watch.overrun.limit, watch.spent, watch.counted_until) = (limit, Duration::ZERO, Instant::now());
+        }
+    }
 }
 
 impl Line {

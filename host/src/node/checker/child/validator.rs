@@ -64,12 +64,13 @@ pub fn problems(validator: &str, mut findings: Vec<Finding>) -> Vec<Problem> {
             message: format!("{} more findings are not kept", dropped.len()),
         });
     }
-    let problem = |Finding { severity, code, message }| {
-        let problem = match severity {
-            Severity::Error => Problem::error(Code::ValidatorFinding, message),
-            Severity::Warning => Problem::warning(Code::ValidatorFinding, message),
-        };
-        Problem { finding: Some(text::clip(&code, 100).into_owned()), ..problem.by(validator) }
+    findings.into_iter().map(|finding| problem(validator, finding)).collect()
+}
+
+pub fn problem(validator: &str, Finding { severity, code, message }: Finding) -> Problem {
+    let problem = match severity {
+        Severity::Error => Problem::error(Code::ValidatorFinding, message),
+        Severity::Warning => Problem::warning(Code::ValidatorFinding, message),
     };
-    findings.into_iter().map(problem).collect()
+    Problem { finding: Some(text::clip(&code, 100).into_owned()), ..problem.by(validator) }
 }

@@ -6,15 +6,32 @@ use serde_json::Value;
 use tallyho_compute::arrays::{Array, ArrayFile, Element, ReadError};
 use tallyho_core::model::text;
 
-/// Where `found` departs from `expected`. It may have further keys. `path` names the two.
-pub fn differences(path: &str, expected: &Value, found: &Value, tolerance: f64) -> Vec<String> {
+/// So many elements of an array are compared at a time.
+const STEP: u64 = 1 << 20;
+/// A larger file is not compared as text.
+const TEXT_LIMIT: u64 = 256 << 20;
+
+/// Where `found` departs from `expected`. `path` names the two.
+pub fn differences(
+    path: &str,
+    expected: &Value,
+    found: &Value,
+    tolerance: f64,
+    may_have_more: bool,
+) -> Vec<String> {
     let within = |key: &str, expected: &Value, found: Option<&Value>| match found {
-        Some(found) => differences(&format!("{path}.{key}"), expected, found, tolerance),
+        Some(found) => differences(&format!("{path}.{key}"), expected, found, tolerance, may_have_more),
         None => vec![format!("{path}.{key} is missing")],
     };
     match (expected, found) {
         (Value::Object(expected), Value::Object(found)) => {
-            expected.iter().flat_map(|(key, expected)| within(key, expected, found.get(key))).collect()
+            let more = found.keys().filter(|key| !may_have_more && !expected.contains_key(*key));
+            let more = more.map(|key| format!("{path}.{key} is new"));
+            expected
+                .iter()
+                .flat_map(|(key, expected)| within(key, expected, found.get(key)))
+                .chain(more)
+                .collect()
         }
         (Value::Array(expected), Value::Array(found)) if expected.len() == found.len() => {
             let elements = expected.iter().zip(found).enumerate();
@@ -42,8 +59,15 @@ pub fn file_difference(expected: &Path, found: &Path, tolerance: f64) -> Option<
         return parts_difference(&expected, &found, tolerance)
             .unwrap_or_else(|error| Some(error.to_string()));
     }
-    match (fs::read_to_string(expected), fs::read_to_string(found)) {
-        (Ok(expected), Ok(found)) => text_difference(&expected, &found, tolerance),
+    let read = |path: &Path| {
+        fs::metadata(path)
+            .ok()
+            .filter(|file| file.len() <= TEXT_LIMIT)
+            .and_then(|_| fs::read_to_string(path).ok())
+    };
+    match (read(expected), read(found)) {
+        (Some(expected), Some(found)) => text_difference(&expected, &found, tolerance)
+            .or_else(|| (tolerance == 0.0).then(|| "its bytes differ".into())),
         _ => Some("its bytes differ".to_owned()),
     }
 }
@@ -55,10 +79,20 @@ fn parts_difference(
 ) -> Result<Option<String>, ReadError> {
     let (expected, found) = (expected.parts()?, found.parts()?);
     for (expected, found) in expected.iter().zip(found) {
-        if let Some((expected, found)) = expected.array().zip(found.array())
-            && let Some(difference) = array_difference(expected, found, tolerance)?
-        {
-            return Ok(Some(difference));
+        let difference = match (expected.array(), found.array()) {
+            _ if expected.name != found.name => {
+                Some(format!("it has the part {:?} in place of {:?}", found.name, expected.name))
+            }
+            (Some(expected), Some(found)) => array_difference(expected, found, tolerance)?,
+            _ if expected.is_empty() && found.is_empty() => None,
+            _ => Some("its bytes differ, and not all of it is arrays".into()),
+        };
+        if let Some(difference) = difference {
+            return Ok(Some(if expected.name.is_empty() {
+                difference
+            } else {
+                format!("in {}, {difference}", expected.name)
+            }));
         }
     }
     Ok((expected.len() != found.len())
@@ -74,13 +108,35 @@ fn array_difference(expected: &Array, found: &Array, tolerance: f64) -> Result<O
         let same = expected.read_text(expected.all())? == found.read_text(found.all())?;
         return Ok((!same).then(|| "its text differs".to_owned()));
     }
-    let (expected, found) = (expected.read::<f64>(expected.all())?, found.read::<f64>(found.all())?);
-    let scale =
-        expected.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
-    let mut wrong =
-        expected.iter().zip(&found).enumerate().filter(|(_, (a, b))| !is_close(**a, **b, scale, tolerance));
-    let Some((at, (a, b))) = wrong.next() else { return Ok(None) };
-    Ok(Some(format!("element {at} is {b}, not {a}; {} of {} differ", wrong.count() + 1, expected.len())))
+    let is_whole = |array: &Array| !matches!(array.element(), Element::F16 | Element::F32 | Element::F64);
+    let (count, mut scale) = (expected.all().end, 0.0);
+    let steps = || (0..count).step_by(STEP as usize).map(|start| start..count.min(start + STEP));
+    for step in steps() {
+        let values = expected.read::<f64>(step)?;
+        scale =
+            values.iter().filter(|value| value.is_finite()).fold(scale, |most, value| value.abs().max(most));
+    }
+    let (mut first, mut wrong) = (None, 0u64);
+    for step in steps() {
+        let (these, those) = (expected.read::<f64>(step.clone())?, found.read::<f64>(step.clone())?);
+        // Whole numbers have no tolerance, and may differ by less than a float can tell.
+        let bits = (is_whole(expected) && is_whole(found))
+            .then(|| [expected, found].map(|it| it.read::<i64>(step.clone())));
+        let bits = bits.map(|[these, those]| Ok::<_, ReadError>((these?, those?))).transpose()?;
+        for (at, (&a, &b)) in these.iter().zip(&those).enumerate() {
+            let whole = bits.as_ref().map(|(these, those)| (these[at], those[at]));
+            if whole.is_some_and(|(a, b)| a != b)
+                || !is_close(a, b, scale, if whole.is_some() { 0.0 } else { tolerance })
+            {
+                wrong += 1;
+                first.get_or_insert_with(|| match whole {
+                    Some((a, b)) => format!("element {} is {b}, not {a}", step.start + at as u64),
+                    None => format!("element {} is {b}, not {a}", step.start + at as u64),
+                });
+            }
+        }
+    }
+    Ok(first.map(|first| format!("{first}; {wrong} of {count} differ")))
 }
 
 /// Word by word, which serves for CSV and JSON alike.
@@ -88,6 +144,7 @@ fn text_difference(expected: &str, found: &str, tolerance: f64) -> Option<String
     let words =
         |line| str::split(line, |c: char| c.is_whitespace() || ",;:[]{}".contains(c)).collect::<Vec<_>>();
     let same = |(a, b): (&&str, &&str)| match (a.parse::<f64>(), b.parse()) {
+        _ if a.parse::<i128>().is_ok() && b.parse::<i128>().is_ok() => a == b,
         (Ok(a), Ok(b)) => is_close(a, b, a.abs(), tolerance),
         _ => a == b,
     };
@@ -122,7 +179,7 @@ mod tests {
         let expected = json!({"a": [2, 0, 1e-20], "count": 1_000_000_000_000u64, "gone": null});
         let found = json!({"a": [2.000_000_000_1, 1e-12, 2e-20], "count": 1_000_000_000_001u64, "more": 1});
         assert_eq!(
-            differences("record", &expected, &found, 1e-9),
+            differences("record", &expected, &found, 1e-9, true),
             [
                 "record.a.2 is 2e-20, not 1e-20",
                 "record.count is 1000000000001, not 1000000000000",
