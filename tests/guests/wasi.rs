@@ -17,7 +17,7 @@ wit_bindgen::generate!({
             import wasi:clocks/monotonic-clock@0.2.3;
             import wasi:filesystem/preopens@0.2.0;
             import wasi:sockets/tcp-create-socket@0.2.0;
-            export tallyho:checks/validator@1.1.0;
+            export tallyho:checks/validator@1.0.0;
         }
 
         package wasi:io@0.2.0 {

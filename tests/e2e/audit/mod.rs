@@ -17,7 +17,7 @@ def work(item):
     if 'fail' in record:
         raise ValueError(record['fail'])
     if 'text' in record:
-        (item.out / 'out.txt').write_text(record['text'])
+        (item.out / 'out.txt').write_text(record.pop('text'))
     if 'array' in record:
         import numpy
         numpy.save(item.out / 'a.npy', numpy.array([float('nan') if x is None else x for x in record.pop('array')]))

@@ -67,7 +67,7 @@ fn each_kind_of_rule_finds_its_fault_and_a_redo_is_judged_anew() {
     exec(&scratch, "run", records, "--rules checks/rules.yaml")
         .exits(1)
         .says("robust σ")
-        .says("the same as that of item 3");
+        .says("the same as that of item 4");
     assert_eq!(ids(&scratch, "--problems"), "1 3 4 5 6");
     assert!(scratch.records("run")[1]["warnings"][0]["finding"] == "score");
 
