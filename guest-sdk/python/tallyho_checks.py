@@ -180,7 +180,7 @@ class _AmongOthers(Outcome):
 
     def output(self, name: str) -> File:
         paths = [artifact["path"] for artifact in self.fields.get("artifacts", [])]
-        named = [path for path, known in zip(paths, self.outputs) if known == name]
+        named = [path for path, known in zip(paths, self.outputs, strict=True) if known == name]
         declared = [path for path in paths if path.startswith("/") and path.endswith(f"/{name}")]
         return File("Output", (*named, *declared, name)[0])
 

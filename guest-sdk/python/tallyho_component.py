@@ -6,6 +6,7 @@ componentize-py runs this module once, at build time, and the component starts f
 import ast
 import contextlib
 import importlib
+import inspect
 import json
 import linecache
 import os
@@ -25,6 +26,12 @@ _author: Any = importlib.import_module("validator")
 _judges_runs = hasattr(_author, "check_run")
 if not callable(getattr(_author, "check", None)) and not _judges_runs:
     raise TypeError("validator.py does not define check(outcome, findings) or check_run(outcomes, findings)")
+for _function in (getattr(_author, "check", None), getattr(_author, "check_run", None)):
+    _kinds = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(is_kind(_function) for is_kind in _kinds):
+        raise TypeError(
+            "a check with `yield` or `async` would never run: call findings.error(…) in a plain function"
+        )
 if _judges_runs:
     try:
         _whole_run: Any = importlib.import_module("wit_world.imports.whole_run")

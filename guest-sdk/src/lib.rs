@@ -64,3 +64,9 @@ pub use workload::{CudaSource, Empty, Finalizer, Outcomes, Planned, Planner, Wor
 
 /// Whether the host's functions are there. In a native test they are not.
 const SANDBOXED: bool = cfg!(target_arch = "wasm32");
+
+/// Unlike the standard library's older copy, it starts in the memory that an instance already has. Growing that takes
+/// the host two system calls, which are a tenth of a small verdict.
+#[cfg(all(target_arch = "wasm32", feature = "allocator"))]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;

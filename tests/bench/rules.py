@@ -51,7 +51,7 @@ def measure(bench: Bench) -> None:
     (bench.scratch / "rules.yaml").write_text(RULES)
     # These items have no outputs, so each of the million also breaks a rule.
     audit = bench.run(bench.binary, "audit", "run", "--rules", "rules.yaml", exits=1)
-    if "1,000,000 of 1,000,000  unique record.text_hash" not in audit.stdout:
+    if "1,000,000 of 1,000,000 meet  unique record.text_hash" not in audit.stdout:
         sys.exit(f"error: the rules were not applied:\n{audit.stdout}")
     bench.target("a million records under every kind of rule", [audit.seconds], "s", at_most=60)
     bench.target("peak memory of the largest process", [audit.peak_bytes / 1e6], "MB")

@@ -9,7 +9,7 @@ use std::{
 };
 
 use tallyho_core::{
-    model::{Case, ErrorKind, Input, ItemError, Outcome, text},
+    model::{ErrorKind, Input, ItemError, Outcome, text},
     rundir::RunDir,
 };
 
@@ -70,10 +70,8 @@ impl Access {
         Self { outputs: Outputs::All { run_dir: run_dir.to_owned() }, ..Self::default() }
     }
 
-    pub(crate) fn grant(&mut self, Case { inputs, outcome, .. }: &Case) {
-        let declared =
-            outcome.artifacts.iter().map(|artifact| &artifact.path).filter(|path| path.is_absolute());
-        self.granted.extend(inputs.iter().map(|input| &input.path).chain(declared).cloned());
+    pub(crate) fn grant(&mut self, files: Vec<PathBuf>) {
+        self.granted.extend(files);
     }
 
     /// Whether the guest asked for a declared input that could not be read.

@@ -26,7 +26,7 @@ pub use bindings::{CudaSource, Description, Failure, Finding, PlannedItem, Rules
 pub use devices::Compute;
 pub use engine::Sandbox;
 pub use fault::Fault;
-pub use feed::{Feed, Said, WholeRun};
+pub use feed::{Feed, Portion, Said, WholeRun};
 pub use format::may_judge_runs;
 pub use guest::{Guest, Instance};
 pub use spans::Spans;

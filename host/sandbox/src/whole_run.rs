@@ -22,12 +22,13 @@ impl State {
 impl whole_run::Host for State {
     fn next(&mut self) -> Result<Option<String>> {
         let next = self.whole_run()?.feed.next().transpose();
-        let Some(case) = next.map_err(|error| Fault::Host(format!("cannot read the outcomes: {error:#}")))?
+        let Some(portion) =
+            next.map_err(|error| Fault::Host(format!("cannot read the outcomes: {error:#}")))?
         else {
             return Ok(None);
         };
-        self.access.grant(&case);
-        Ok(Some(serde_json::to_string(&case.outcome)?))
+        self.access.grant(portion.files);
+        Ok(Some(portion.json))
     }
 
     fn report(&mut self, item: Option<String>, is_error: bool, code: String, message: String) -> Result<()> {

@@ -81,6 +81,6 @@ fn to_json(node: Node) -> Value {
         }
         Node::List(list) => list.into_iter().map(to_json).collect(),
         Node::Plain(text) if text.parse::<serde_json::Number>().is_ok() => to_json(Node::Number(text)),
-        scalar => typing::value(scalar, &Shape::any()),
+        scalar => typing::value(scalar, Shape::any()),
     }
 }

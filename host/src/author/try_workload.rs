@@ -171,8 +171,12 @@ impl Trial {
             }
             for Artifact { path, .. } in expected.artifacts.iter().filter(|it| !found.artifacts.contains(it))
             {
-                let difference =
-                    file_difference(&cpu.folder.join(path), &gpu.folder.join(path), self.tolerance);
+                let difference = file_difference(
+                    &cpu.folder.join(path),
+                    &gpu.folder.join(path),
+                    self.tolerance,
+                    f64::INFINITY,
+                );
                 faults.extend(difference.map(|difference| format!("{}: {difference}", path.display())));
             }
         }

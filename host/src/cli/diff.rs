@@ -18,7 +18,7 @@ pub struct DiffArgs {
     a: PathBuf,
     /// The one to compare with it
     b: PathBuf,
-    /// How far real numbers may differ, as a share of A's value, or in an array of its largest
+    /// How far real numbers may differ, as a share of A's value
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = tolerance, allow_hyphen_values = true)]
     tolerance: f64,
     /// Print JSON, with every item that differs

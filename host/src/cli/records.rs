@@ -47,9 +47,13 @@ impl RecordsArgs {
         for problem in run.ledger.run_problems().iter().filter(|problem| problem.is_error()).take(3) {
             tracing::warn!("{}: {}", problem.code, problem.message);
         }
+        let is_owed = self.passed && run.ledger.lacks_whole_verdict();
+        if is_owed {
+            tracing::warn!("no item has passed yet, as the checks over the whole run have not been made");
+        }
         let chosen = || {
             run.finished(run.items.indices())
-                .filter(|finished| finished.as_ref().map_or(true, |f| self.wants(f)))
+                .filter(|finished| finished.as_ref().map_or(true, |f| !is_owed && self.wants(f)))
         };
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         // A terminal gets the text with its control characters spelled out.

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use tallyho_core::{
-    ledger::Run,
-    model::{Component, RunVerdict, Shared, event::Event, text},
-    rundir,
-};
+use tallyho_core::model::{RunVerdict, Shared, event::Event, text};
 
 use super::{
     Fatal, Finalize, OwnedRun, TermPlan,
@@ -25,7 +21,8 @@ pub async fn judge(owned: &mut OwnedRun, plan: &TermPlan) -> Result<(), Fatal> {
     if ledger.whole.verdict.is_some() || ledger.counts.unjudged() > 0 {
         return Ok(());
     }
-    let validators = validators(&owned.run)?;
+    let mut validators = ledger.checks.validators.clone();
+    validators.retain(|validator| ledger.checks.of_whole_run.contains(&validator.name));
     if validators.is_empty() {
         return Ok(());
     }
@@ -55,20 +52,6 @@ pub async fn judge(owned: &mut OwnedRun, plan: &TermPlan) -> Result<(), Fatal> {
     }
     record(owned, findings)?;
     owned.record(Event::RunJudged(verdict.into()))
-}
-
-fn validators(run: &Run) -> anyhow::Result<Vec<Component>> {
-    let (checks, mut chosen) = (&run.ledger.checks, Vec::new());
-    for validator in &checks.validators {
-        let judges_runs = match checks.is_for_rules(&validator.name) {
-            true => checks.rules.iter().any(|set| set.whole.is_some()),
-            false => {
-                tallyho_sandbox::may_judge_runs(&rundir::read_component(run.dir.root(), validator.sha256)?)
-            }
-        };
-        chosen.extend(judges_runs.then(|| validator.clone()));
-    }
-    Ok(chosen)
 }
 
 fn record(owned: &mut OwnedRun, findings: Vec<Shared>) -> Result<(), Fatal> {

@@ -1,6 +1,6 @@
 //! Items for a workload, checked by its schemas and split by its plan.
 
-use std::{fs, io, path::Path};
+use std::{collections::HashMap, fs, io, path::Path};
 
 use serde_json::Value;
 use tallyho_core::model::{Component, Digest, Job, Object, Refusal, Workload};
@@ -44,6 +44,7 @@ pub fn for_workload(name_or_path: &str, request: &Request, options: &Options) ->
         description: &description,
         options: &options.values,
         inspector,
+        guesses: HashMap::new(),
     };
     let (items, notes) = collect(request, &mut target, faults)?;
     let workload = Workload {
@@ -90,6 +91,8 @@ struct WorkloadTarget<'a> {
     /// It has a plan, and options that are fit to be given to it.
     plans: bool,
     inspector: Inspector,
+    /// What each unknown field may have been meant to be. Most entries have the same ones.
+    guesses: HashMap<String, Option<String>>,
 }
 
 impl Target for WorkloadTarget<'_> {
@@ -129,7 +132,7 @@ impl Target for WorkloadTarget<'_> {
 
 impl WorkloadTarget<'_> {
     /// Fills in defaults and names unknown fields. Returns the fields that are left for the schema to judge.
-    fn complete(&self, draft: &mut Draft, notes: &mut Notes) -> Object {
+    fn complete(&mut self, draft: &mut Draft, notes: &mut Notes) -> Object {
         if self.shape.has("id") {
             draft.item.fields.entry("id").or_insert_with(|| draft.item.id.as_str().into());
         }
@@ -139,16 +142,17 @@ impl WorkloadTarget<'_> {
             if self.shape.has(name) {
                 return true;
             }
-            let guess = self.shape.similar(name).map(|known| format!("; did you mean {known:?}?"));
+            let similar = || self.shape.similar(name).map(|known| format!("; did you mean {known:?}?"));
+            let guess = self.guesses.entry(name.clone()).or_insert_with(similar);
             let cause =
-                format!("the workload has no {noun} {name:?}{}", guess.as_deref().unwrap_or_default());
+                || format!("the workload has no {noun} {name:?}{}", guess.as_deref().unwrap_or_default());
             match self.shape.open {
                 Some(false) => {
                     let hint = format!("`tallyho inspect {}` lists the fields", self.name_or_path);
-                    draft.flaws.push(Fault::whole(cause).hint(hint));
+                    draft.flaws.push(Fault::whole(cause()).hint(hint));
                     return false;
                 }
-                None if guess.is_some() => notes.add(cause),
+                None if guess.is_some() => notes.add(cause()),
                 _ => {}
             }
             true

@@ -79,6 +79,7 @@ impl CheckChanges {
             plan.components.push(bytes);
         }
         rules::apply(plan, &self.rule, self.rules.as_deref(), &mut inspector)?;
+        note_whole_run(plan);
         Ok(self.refuse_idle_flags(plan.checks.validators.is_empty(), plan.checks.record_schema.is_none())?)
     }
 
@@ -137,6 +138,19 @@ impl CheckChanges {
             None => Ok(()),
         }
     }
+}
+
+/// Of a validator that the plan does not bring, what was known stays.
+fn note_whole_run(TermPlan { checks, components, .. }: &mut TermPlan) {
+    let brought = Vec::from_iter(components.iter().map(|bytes| (Digest::of(bytes), bytes)));
+    let judges_runs =
+        |Component { name, sha256 }: &&Component| match brought.iter().find(|(known, _)| known == sha256) {
+            _ if checks.is_for_rules(name) => checks.rules.iter().any(|set| set.whole.is_some()),
+            Some((_, bytes)) => tallyho_sandbox::may_judge_runs(bytes),
+            None => checks.of_whole_run.contains(name),
+        };
+    checks.of_whole_run =
+        checks.validators.iter().filter(judges_runs).map(|validator| validator.name.clone()).collect();
 }
 
 /// A path that has `=` in it is taken whole if there is such a file.

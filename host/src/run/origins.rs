@@ -41,6 +41,18 @@ pub fn settle(checks: &mut Checks, dir: &RunDir, keep_stale: bool) -> Result<(),
     Ok(())
 }
 
+/// A term that goes on with the work keeps its checks, as a requeued job must.
+pub fn warn_of_changes(checks: &Checks, dir: &RunDir) {
+    for Origin { path, known } in checks.origins.values() {
+        if hash(path).is_some_and(|now| !known.contains(&now)) {
+            let (path, audit) = (path.display(), dir.command("audit"));
+            tracing::warn!(
+                "{path} has changed, and the stored copy is used; `{audit}` afterwards can take the file"
+            );
+        }
+    }
+}
+
 fn hash(path: &Path) -> Option<Digest> {
     Some(Digest::of_reader(files::open_regular(path).ok()?).ok()?.0)
 }

@@ -119,6 +119,7 @@ impl Resume {
         let mut plan = TermPlan::continuing(run, TermKind::Resume);
         self.work.apply(&mut plan, &run.spec.job)?;
         checks::verify_components(run, &plan.checks, &[])?;
+        super::origins::warn_of_changes(&plan.checks, &run.dir);
         let redoes = !self.redo.is_empty() || self.redo_ids.is_some();
         plan.program = match &run.spec.job {
             Job::Program(_) if check == ProgramCheck::InJob => None,

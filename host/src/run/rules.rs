@@ -31,6 +31,9 @@ pub fn apply(
     for code in earlier_lines.filter(|code| !lines.is_empty() && !lines.contains(code)) {
         tracing::info!("--rule replaces the earlier `{code}`");
     }
+    if file.is_some() && checks.rules.iter().any(|set| set.is_file) {
+        tracing::info!("--rules replaces all the rules of the earlier file");
+    }
     checks.rules.retain(|set| if set.is_file { file.is_none() } else { lines.is_empty() });
     checks.validators.retain(|validator| validator.name != Checks::RULES);
     checks.validators.push(Component { name: Checks::RULES.into(), sha256: Digest::of(bundled::RULES) });

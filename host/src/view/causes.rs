@@ -66,10 +66,13 @@ impl Causes {
             if current.succeeded && found.is_empty() {
                 continue;
             }
-            let ended = run.ended(current)?;
-            found.into_iter().for_each(|problem| add(problem, Some(&ended.id)));
-            if let Some(error) = ended.result.error.filter(|_| !is_waived) {
-                failures.add_failure(error, &ended.id);
+            let id = run.items.get(index)?.id;
+            found.into_iter().for_each(|problem| add(problem, Some(&id)));
+            if !current.succeeded
+                && !is_waived
+                && let Some(error) = run.ended(current)?.result.error
+            {
+                failures.add_failure(error, &id);
             }
         }
         Ok(Self { failures: failures.sorted(), problems: problems.sorted(), warnings: warnings.sorted() })

@@ -150,7 +150,7 @@ pub fn tallies(summary: &Summary) -> Vec<String> {
     let line = |Tally { name, passed, total, holds }: &Tally| {
         let word = if *holds { Ink::Good.on("holds ") } else { Ink::Bad.on("broken") };
         format!(
-            "  {word}  {:>width$} of {}  {}",
+            "  {word}  {:>width$} of {} meet  {}",
             words::number(*passed),
             words::number(*total),
             words::line(name, 100)

@@ -51,12 +51,14 @@ pub fn differences(
 }
 
 /// How the file `found` departs from `expected`, whose bytes differ. Only arrays and text can be told to agree.
-pub fn file_difference(expected: &Path, found: &Path, tolerance: f64) -> Option<String> {
+///
+/// An array's small values carry the rounding of its large ones. So none counts as less than its largest, or than `most_floor`.
+pub fn file_difference(expected: &Path, found: &Path, tolerance: f64, most_floor: f64) -> Option<String> {
     if !found.exists() {
         return Some("it is missing".to_owned());
     }
     if let (Ok(expected), Ok(found)) = (ArrayFile::open(expected), ArrayFile::open(found)) {
-        return parts_difference(&expected, &found, tolerance)
+        return parts_difference(&expected, &found, tolerance, most_floor)
             .unwrap_or_else(|error| Some(error.to_string()));
     }
     let read = |path: &Path| {
@@ -76,6 +78,7 @@ fn parts_difference(
     expected: &ArrayFile,
     found: &ArrayFile,
     tolerance: f64,
+    most_floor: f64,
 ) -> Result<Option<String>, ReadError> {
     let (expected, found) = (expected.parts()?, found.parts()?);
     for (expected, found) in expected.iter().zip(found) {
@@ -83,7 +86,7 @@ fn parts_difference(
             _ if expected.name != found.name => {
                 Some(format!("it has the part {:?} in place of {:?}", found.name, expected.name))
             }
-            (Some(expected), Some(found)) => array_difference(expected, found, tolerance)?,
+            (Some(expected), Some(found)) => array_difference(expected, found, tolerance, most_floor)?,
             _ if expected.is_empty() && found.is_empty() => None,
             _ => Some("its bytes differ, and not all of it is arrays".into()),
         };
@@ -99,8 +102,12 @@ fn parts_difference(
         .then(|| format!("it has {} parts, not {}", found.len(), expected.len())))
 }
 
-/// The tolerance is relative to the largest value, as small ones carry the rounding of large ones.
-fn array_difference(expected: &Array, found: &Array, tolerance: f64) -> Result<Option<String>, ReadError> {
+fn array_difference(
+    expected: &Array,
+    found: &Array,
+    tolerance: f64,
+    most_floor: f64,
+) -> Result<Option<String>, ReadError> {
     if expected.shape() != found.shape() {
         return Ok(Some(format!("its shape is {:?}, not {:?}", found.shape(), expected.shape())));
     }
@@ -126,7 +133,12 @@ fn array_difference(expected: &Array, found: &Array, tolerance: f64) -> Result<O
         for (at, (&a, &b)) in these.iter().zip(&those).enumerate() {
             let whole = bits.as_ref().map(|(these, those)| (these[at], those[at]));
             if whole.is_some_and(|(a, b)| a != b)
-                || !is_close(a, b, scale, if whole.is_some() { 0.0 } else { tolerance })
+                || !is_close(
+                    a,
+                    b,
+                    a.abs().max(scale.min(most_floor)),
+                    if whole.is_some() { 0.0 } else { tolerance },
+                )
             {
                 wrong += 1;
                 first.get_or_insert_with(|| match whole {
@@ -141,8 +153,8 @@ fn array_difference(expected: &Array, found: &Array, tolerance: f64) -> Result<O
 
 /// Word by word, which serves for CSV and JSON alike.
 fn text_difference(expected: &str, found: &str, tolerance: f64) -> Option<String> {
-    let words =
-        |line| str::split(line, |c: char| c.is_whitespace() || ",;:[]{}".contains(c)).collect::<Vec<_>>();
+    let is_separator = |c: char| c.is_whitespace() || ",;:[]{}".contains(c);
+    let words = |line| str::split(line, is_separator).collect::<Vec<_>>();
     let same = |(a, b): (&&str, &&str)| match (a.parse::<f64>(), b.parse()) {
         _ if a.parse::<i128>().is_ok() && b.parse::<i128>().is_ok() => a == b,
         (Ok(a), Ok(b)) => is_close(a, b, a.abs(), tolerance),
@@ -150,7 +162,7 @@ fn text_difference(expected: &str, found: &str, tolerance: f64) -> Option<String
     };
     for (number, (a, b)) in (1..).zip(expected.lines().zip(found.lines())) {
         let (these, those) = (words(a), words(b));
-        if these.len() != those.len() || !these.iter().zip(&those).all(same) {
+        if !a.matches(is_separator).eq(b.matches(is_separator)) || !these.iter().zip(&those).all(same) {
             return Some(format!("line {number} is {:?}, not {:?}", text::clip(b, 80), text::clip(a, 80)));
         }
     }

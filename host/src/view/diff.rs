@@ -141,7 +141,7 @@ fn of_item(
             found.extend(compare::differences("record", &these, &those, tolerance, false));
             found.extend(of_outputs((a, &this), (b, &that), tolerance));
         }
-        _ => {}
+        _ => found.push("it has run in neither".into()),
     }
     Ok(found)
 }
@@ -165,7 +165,7 @@ fn of_outputs((a, this): (&Run, &Outcome), (b, that): (&Run, &Outcome), toleranc
     let difference = |name: &Path| match (these.get(name), those.get(name)) {
         (Some(this), Some(that)) if this.sha256 == that.sha256 => None,
         (Some(this), Some(that)) => match intact(a, this).zip(intact(b, that)) {
-            Some((this, that)) => compare::file_difference(&this, &that, tolerance),
+            Some((this, that)) => compare::file_difference(&this, &that, tolerance, 1.0),
             None => Some("its hash differs, and a file is no longer as it was recorded".into()),
         },
         (Some(_), None) => Some("it is missing".into()),

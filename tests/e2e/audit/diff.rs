@@ -39,6 +39,8 @@ fn a_tolerance_holds_for_real_numbers_in_records_arrays_and_text() {
 fn every_other_difference_is_named() {
     for (a, b, said) in [
         (json!({"array": [1u64 << 53]}), json!({"array": [(1u64 << 53) + 1]}), "is 9007199254740993, not"),
+        (json!({"array": [-1e9, 0.1]}), json!({"array": [-1e9, 0.9]}), "element 1 is 0.9"),
+        (json!({"text": "a,b"}), json!({"text": "a b"}), "line 1"),
         (json!({}), json!({"more": 1}), "record.more is new"),
         (json!({}), json!({"fail": "x"}), "status is failed (guest), not succeeded"),
         (json!({"array": [1]}), json!({}), "output a.npy: it is missing"),
@@ -62,4 +64,13 @@ fn items_are_matched_by_id() {
     ]);
     assert_eq!((&diff["alike"], &diff["items"]), (&json!(1), &items));
     scratch.tallyho("diff a gone").exits(2);
+}
+
+#[test]
+fn items_that_have_not_run_are_not_the_same() {
+    let scratch = Scratch::new();
+    for run in ["a", "b"] {
+        exec(&scratch, run, vec![json!({}); 2], "--limit 1").exits(3);
+    }
+    scratch.tallyho("diff a b").exits(1).says("it has run in neither");
 }

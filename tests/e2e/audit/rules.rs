@@ -126,6 +126,7 @@ fn an_audit_asks_which_is_meant_once_the_file_has_changed() {
     scratch.write("r.yaml", "each: [record.a > 1]");
     exec(&scratch, "run", [json!({"a": 2})], "--rules r.yaml").exits(0);
     scratch.write("r.yaml", "each: [record.a > 2]");
+    scratch.tallyho("resume run").exits(0).says("the stored copy is used");
     scratch.tallyho("audit run").exits(2).says("--rules ").says("--keep-stale");
     scratch.tallyho("audit run --keep-stale").exits(0);
     scratch.tallyho("audit run").exits(0);

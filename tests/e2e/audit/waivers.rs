@@ -65,3 +65,15 @@ fn a_waiver_does_not_finish_a_run() {
     assert_eq!(scratch.summary("run")["stop_reason"], "limit");
     scratch.tallyho("resume run").exits(0);
 }
+
+#[test]
+fn a_waiver_of_a_changed_output_does_not_cover_the_next_change() {
+    let scratch = Scratch::new();
+    exec(&scratch, "run", [json!({"text": "A"})], "").exits(0);
+    for edit in ["B", "C", "longer", "Longer"] {
+        scratch.write("run/outputs/1/out.txt", edit);
+        scratch.tallyho("audit run").exits(1);
+        scratch.tallyho("waive run 1 --reason edited").exits(0);
+        scratch.tallyho("audit run").exits(0);
+    }
+}

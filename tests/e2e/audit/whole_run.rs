@@ -30,6 +30,7 @@ fn whatever_it_does_costs_one_problem() {
             (&summary["problem_counts"], &summary["problems"][0]["item"]),
             (&json!({code: 1}), &json!(null))
         );
+        assert_eq!(ids(&scratch, "--passed"), "");
     }
 }
 
@@ -65,7 +66,7 @@ fn it_waits_for_all_items_and_keeps_the_finalizer_from_what_it_flags() {
         .tallyho("run unruly.wasm items.json --out run --device cpu --limit 2 --validator whole.wasm")
         .exits(3)
         .says("wait for 1 pending item");
-    assert_eq!(ids(&scratch, "--problems"), "");
+    assert_eq!((ids(&scratch, "--problems"), ids(&scratch, "--passed")), ("".into(), "".into()));
     scratch.tallyho("resume run").exits(1);
     assert_eq!(
         (ids(&scratch, "--problems"), scratch.summary("run")["results"].is_null()),

@@ -146,9 +146,9 @@ fn not_yaml(error: serde_saphyr::Error) -> String {
     let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
     let line = error.location().map_or(1, |at| at.line());
-    format!(
-        "line {line}: {cause}\n  hint: put a rule in single quotes if it starts with ! or \", or has `: ` or ` #`; in [] and {{}}, also for a comma or a bracket"
-    )
+    let hint = "each, unique and outliers are lists of rules; quote one that starts with ! or \", or has `: ` or ` #`, \
+                or within [] has a comma or a bracket";
+    format!("line {line}: {cause}\n  hint: {hint}")
 }
 
 /// An expression alone, or a mapping that has one.

@@ -117,10 +117,9 @@ impl Column {
         for &(value, place) in
             self.numbers.iter().filter(|(value, _)| (value - centre).abs() > sigma * spread)
         {
-            let (distance, centre) = (brief((value - centre).abs() / spread), brief(centre));
-            let why = format!(
-                "{expression} = {value:?} is {distance} robust σ from the median, {centre}; the limit is {sigma}"
-            );
+            // The median moves with every other item, and to name it would let a waiver lapse.
+            let side = if value > centre { "above" } else { "below" };
+            let why = format!("{expression} = {value:?} is over {sigma} robust σ {side} the median");
             findings.item_error(&ids[place], code, why);
             count += 1;
         }
@@ -130,7 +129,7 @@ impl Column {
     fn like(&self, run: &str, baseline: &Sample, effect: f64, findings: &mut RunFindings) -> (usize, bool) {
         let Whole { code, expression, .. } = &self.rule;
         if self.numbers.is_empty() {
-            return (0, false);
+            return (0, true);
         }
         let sample = Sample::of(self.values());
         let (gap, chance) = (sample.gap(baseline), sample.chance_gap(baseline));
@@ -147,7 +146,7 @@ impl Column {
             findings.warning(code, format!("{counts} are too few to tell whether this run is like {run}"));
         }
         findings.compare(expression, &format!("against {run}: {note}"), &sample.values, &baseline.values);
-        (0, holds)
+        (if holds { 0 } else { sample.count }, holds)
     }
 
     fn values(&self) -> Vec<f64> {

@@ -26,7 +26,8 @@ pub use witness::Witness;
 
 use crate::{
     model::{
-        AttemptId, Checks, Digest, ItemIndex, Problem, Settings, SlotId, Stop, Term, Versions,
+        AttemptId, Checks, Code, Digest, ItemIndex, Problem, RunVerdict, Settings, SlotId, Stop, Term,
+        Versions,
         event::{Damage, Finalized, Slot, Stream, TermKind, TermStart, Waiver},
     },
     rundir::Spec,
@@ -187,6 +188,14 @@ impl Ledger {
             .filter_map(move |flags| flags.get(&index))
             .flatten()
             .map(Arc::as_ref)
+    }
+
+    /// Whether a validator of the whole run has yet to have its say, or broke when it tried.
+    pub fn lacks_whole_verdict(&self) -> bool {
+        let is_broken = |verdict: &RunVerdict| {
+            verdict.problems.iter().any(|problem| problem.code != Code::ValidatorFinding)
+        };
+        !self.checks.of_whole_run.is_empty() && self.whole.verdict.as_ref().is_none_or(is_broken)
     }
 
     /// It may have lapsed.

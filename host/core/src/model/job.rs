@@ -1,6 +1,10 @@
 //! What the user asked for: the job, how it is checked, and how it is run.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +64,9 @@ pub struct Checks {
     /// For the validator that is named [`RULES`](Self::RULES).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<RuleSet>,
+    /// The names of the validators that also judge the run as a whole.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub of_whole_run: BTreeSet<String>,
     /// The files that the user gave, by their validators' names, or else by their flags.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub origins: BTreeMap<String, Origin>,
@@ -114,6 +121,7 @@ impl Default for Checks {
             timeout: Duration::from_secs(10),
             memory: 512 << 20,
             rules: Vec::new(),
+            of_whole_run: BTreeSet::new(),
             origins: BTreeMap::new(),
         }
     }

@@ -51,14 +51,17 @@ fn difference(run_dir: &Path, artifact: &Artifact, depth: Depth) -> io::Result<O
         None
     } else if !found.is_file() {
         Some("it is no longer a regular file".to_owned())
-    } else if found.len() != artifact.bytes {
-        Some(format!("it had {} bytes and has {}", artifact.bytes, found.len()))
-    } else if depth == Depth::Content
-        && Digest::of_reader(files::open_regular(&target)?)?.0 != artifact.sha256
-    {
-        Some("its SHA-256 hash is not the recorded one".to_owned())
     } else {
-        None
+        // The hash tells this change from the next, which a waiver of this one must not cover.
+        let hash = || Digest::of_reader(files::open_regular(&target)?).map(|(sha256, _)| sha256);
+        let hash = (depth == Depth::Content).then(hash).transpose()?.filter(|hash| *hash != artifact.sha256);
+        let now = hash.map(|hash| format!(" (now {hash:.12})")).unwrap_or_default();
+        match found.len() {
+            bytes if bytes != artifact.bytes => {
+                Some(format!("it had {} bytes and has {bytes}{now}", artifact.bytes))
+            }
+            _ => hash.map(|_| format!("its SHA-256 hash is not the recorded one{now}")),
+        }
     })
 }
 

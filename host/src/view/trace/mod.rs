@@ -120,7 +120,7 @@ impl<W: Write> Tracer<'_, W> {
                 );
             }
             Event::Withdrawn { attempts, .. } => {
-                attempts.iter().for_each(|attempt| drop(self.open.remove(attempt)))
+                attempts.iter().for_each(|attempt| _ = self.open.remove(attempt))
             }
             Event::Ended(ended) => self.end(*ended)?,
             Event::Capture(capture) => {

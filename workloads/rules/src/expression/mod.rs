@@ -68,7 +68,11 @@ impl Expression {
     ) -> Result<T, String> {
         let mut evaluation = Evaluation::new(outcome);
         evaluation.value(&self.tree).and_then(|value| take(&value)).map_err(|cause| {
-            let verdict = if cause.is_empty() { " is false".into() } else { format!(": {cause}") };
+            let verdict = match cause.strip_prefix(&self.text) {
+                _ if cause.is_empty() => " is false".into(),
+                Some(predicate) => predicate.to_owned(),
+                None => format!(": {cause}"),
+            };
             let read = Some(evaluation.read()).filter(|read| !read.is_empty());
             format!("{}{verdict}{}", self.text, read.map(|read| format!(", with {read}")).unwrap_or_default())
         })

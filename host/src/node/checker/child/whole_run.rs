@@ -2,24 +2,30 @@
 
 use std::{
     collections::HashMap,
-    iter,
+    iter, mem,
     path::{Path, PathBuf},
+    sync::mpsc,
+    thread,
     time::Duration,
 };
 
+use anyhow::anyhow;
 use serde_json::{Value, json};
 use tallyho_core::{
     ledger::Run,
     model::{Case, Checks, ItemIndex, Problem, Recheck, RunVerdict, Shared, text},
     rundir::{self, Items, RunDir},
 };
-use tallyho_sandbox::{Access, Fault, Feed, Finding, Said, State, WholeRun};
+use tallyho_sandbox::{Access, Fault, Feed, Finding, Portion, Said, State, WholeRun};
 
 use super::{Parent, Tools, tools::COMPILE_TIME, validator};
 use crate::protocol::checker::{Judge, PoolSetup, ReadRules, Rules, RunAssignment, RunJudgement};
 
 /// After the last outcome, a validator has its time limit once more for each so many.
 const OUTCOMES_A_LIMIT: u32 = 10_000;
+/// Outcomes are read ahead in batches of so many, or of so many bytes in the journal.
+const BATCH: usize = 32;
+const BATCH_BYTES: u32 = 1 << 20;
 
 pub fn judge(tools: &mut Tools, assignment: RunAssignment) -> Result<RunJudgement, Problem> {
     let judge = Judge::Validator(assignment.validator.clone());
@@ -37,7 +43,7 @@ fn call(
     let guest = tools.load(&bytes)?;
     let context = json!({"options": options, "params": params(run_dir, checks, name).map_err(unreadable)?});
     let feed: Feed = match examples.clone() {
-        Some(cases) => Box::new(cases.into_iter().map(Ok)),
+        Some(cases) => Box::new(cases.into_iter().map(Portion::of)),
         None => Box::new(outcomes(run_dir).map_err(unreadable)?),
     };
     let mut instance = guest.instance(State::confined(Access::for_run(run_dir), checks.memory));
@@ -66,17 +72,32 @@ fn params(run_dir: &Path, checks: &Checks, validator: &str) -> anyhow::Result<Va
     Ok(json!({Checks::RULES: rules}))
 }
 
-fn outcomes(folder: &Path) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Case>> + use<>> {
-    let run = Run::open(folder)?;
-    Ok(run
-        .items
-        .indices()
-        .filter_map(move |item| Some(run.case(item, run.ledger.current(item)?, Recheck::AtEnd))))
+/// They are read on another thread, a little ahead of the guest.
+fn outcomes(folder: &Path) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Portion>> + use<>> {
+    let (run, (give, given)) = (Run::open(folder)?, mpsc::sync_channel(4));
+    let read = move || {
+        let portion = |(item, current)| run.case(item, current, Recheck::AtEnd).and_then(Portion::of);
+        let (mut outcomes, mut bytes) = (run.ledger.outcomes().peekable(), 0);
+        let mut batch = Vec::new();
+        while let Some(outcome @ (_, current)) = outcomes.next() {
+            batch.push(portion(outcome));
+            bytes += current.place.length;
+            if bytes > BATCH_BYTES || batch.len() == BATCH || outcomes.peek().is_none() {
+                bytes = 0;
+                give.send(mem::take(&mut batch)).ok()?;
+            }
+        }
+        Some(())
+    };
+    let reader = thread::Builder::new().spawn(read)?;
+    let end =
+        iter::once_with(|| reader.join().err().map(|_| Err(anyhow!("reading them panicked")))).flatten();
+    Ok(given.into_iter().flatten().chain(end))
 }
 
 /// Only progress earns more time, so a guest that spins is soon ended, however large the run.
 fn timed(
-    feed: impl Iterator<Item = anyhow::Result<Case>> + Send + 'static,
+    feed: impl Iterator<Item = anyhow::Result<Portion>> + Send + 'static,
     parent: Parent,
     limit: Duration,
 ) -> Feed {
