@@ -92,7 +92,10 @@ tallyho.serve(work)",
         assert!(attempt.parse::<u64>().unwrap() <= outcomes[id], "{id} ran again after it was accepted");
     }
     assert!(
-        batch.records("run").iter().all(|outcome| outcome["id"] == outcome["record"]["lines"].to_string())
+        batch
+            .records("run")
+            .iter()
+            .all(|outcome| outcome["id"] == outcome["record"]["lines"].to_string().as_str())
     );
 }
 
