@@ -9,6 +9,8 @@
 
     tallyho.serve(classify)
 
+With `tallyho.serve(function, batch=64)`, the function takes a list of items and returns a list of records.
+
 tallyho puts this file on the program's path, so there is nothing to install. It needs Python 3.8.
 """
 
@@ -16,6 +18,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import operator
 import os
 import signal
 import sys
@@ -23,7 +26,8 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, overload
 
 __all__ = ["Item", "serve"]
 
@@ -98,10 +102,17 @@ class _Stopped(BaseException):
     """Unwinds the running item at SIGTERM."""
 
 
-def serve(function: Callable[[Item], object]) -> None:
+@overload
+def serve(function: Callable[[Item], object]) -> None: ...
+@overload
+def serve(function: Callable[[list[Item]], object], *, batch: int) -> None: ...
+def serve(function: Callable[[Any], object], *, batch: int | None = None) -> None:
     """Calls `function` for each item of this worker, and returns when the run ends or is stopped.
 
     It returns the item's record: a dict, a dataclass or None. An exception fails only that item.
+
+    With `batch`, it is given a list of at most so many items, and returns their records in the same order.
+    An exception in the place of a record fails that item. If it raises one, the batch is split and tried again.
     """
     # Taken from the environment, so that no child can mistake the channel for its own.
     channel = os.environ.pop("TALLYHO_CHANNEL", None)
@@ -112,22 +123,28 @@ def serve(function: Callable[[Item], object]) -> None:
         )
     home = os.getcwd()
     with contextlib.suppress(_Stopped), _unwinding_at_sigterm():
-        _serve(function, channel, home)
+        _serve(function, None if batch is None else operator.index(batch), channel, home)
     os.chdir(home)
 
 
-def _serve(function: Callable[[Item], object], channel: str, home: str) -> None:
+def _serve(function: Callable[[Any], object], batch: int | None, channel: str, home: str) -> None:
     with open(Path(channel, "items"), "rb") as items, open(Path(channel, "replies"), "wb") as replies:
-        replies.write(b'{"protocol": 1, "makes_folders": true}\n')
+        replies.write(_encode({"protocol": 1, "makes_folders": True, "batch": batch}).encode() + b"\n")
         replies.flush()
         for line in items:
             request = json.loads(line.decode())
-            item = Item(request["item"], request["id"], request["out"], request["attempt"], request["state"])
-            reply = _answer(function, item)
+            if batch is None:
+                reply = _answer(function, _item(request))
+            else:
+                reply = _answer_batch(function, [_item(each) for each in request["batch"]])
             os.chdir(home)
             _flush_output()
             replies.write(reply.encode(errors="replace") + b"\n")
             replies.flush()
+
+
+def _item(request: Mapping[str, Any]) -> Item:
+    return Item(request["item"], request["id"], request["out"], request["attempt"], request["state"])
 
 
 @contextlib.contextmanager
@@ -156,15 +173,47 @@ def _unwinding_at_sigterm() -> Iterator[None]:
 def _answer(function: Callable[[Item], object], item: Item) -> str:
     reply: dict[str, object] = {"id": item.id, "timings_sec": item._timings}
     try:
-        return _encode({**reply, "record": function(item)})
+        record = function(item)
+        if not isinstance(record, BaseException):
+            return _encode({**reply, "record": record})
+        return _encode({**reply, **_failure(record, record.__traceback__)})
     except (Exception, SystemExit) as error:  # noqa: BLE001 (whatever it raises fails only this item)
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        trace = "".join(traceback.format_exception(type(error), error, frames))
-        print(trace, end="", file=sys.stderr)
-        # The first line is what a summary shows, and the end of a traceback is what matters in it.
-        headline = f"{type(error).__name__}: {error}".splitlines()[0][:300]
-        message = f"{headline}\n{trace.rstrip()[-_ERROR_LIMIT:]}"
-        return _encode({**reply, "error": message, "device_fault": _gpu_is_poisoned(error)})
+        return _encode({**reply, **_failure(error, error.__traceback__ and error.__traceback__.tb_next)})
+
+
+def _answer_batch(function: Callable[[list[Item]], Any], items: list[Item]) -> str:
+    """A line for each item, or one for the failure of them all."""
+    try:
+        given = list(items)
+        records = _records(function(given), items, given)
+    except (Exception, SystemExit) as error:  # noqa: BLE001 (tallyho finds the item that is to blame)
+        return _encode(_failure(error, error.__traceback__ and error.__traceback__.tb_next))
+    return "\n".join(_answer(lambda item: records[item.id], item) for item in items)
+
+
+def _records(result: Any, items: list[Item], given: list[Item]) -> dict[str, object]:
+    """By their items' ids."""
+    if isinstance(result, (Mapping, str, bytes)):
+        raise TypeError(
+            f"the function returned a {type(result).__name__}, not a list with a record for each item"
+        )
+    records = [None] * len(items) if result is None else list(result)
+    if len(records) != len(items):
+        raise ValueError(f"the function was given {len(items)} items, and returned {len(records)} records")
+    if len(given) == len(items) and any(map(operator.is_not, given, items)):
+        raise ValueError(
+            "the function reordered its list, so it is unclear which record is whose; use sorted()"
+        )
+    return {item.id: records[at] for at, item in enumerate(items)}
+
+
+def _failure(error: BaseException, frames: TracebackType | None) -> dict[str, object]:
+    trace = "".join(traceback.format_exception(type(error), error, frames))
+    print(trace, end="", file=sys.stderr)
+    # The first line is what a summary shows, and the end of a traceback is what matters in it.
+    headline = f"{type(error).__name__}: {error}".splitlines()[0][:300]
+    message = f"{headline}\n{trace.rstrip()[-_ERROR_LIMIT:]}"
+    return {"error": message, "device_fault": _gpu_is_poisoned(error)}
 
 
 def _plain(value: Any) -> object:

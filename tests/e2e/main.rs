@@ -7,6 +7,7 @@ mod authoring;
 mod cuda;
 mod dipoles;
 mod exec;
+mod growth;
 mod layout;
 mod lifecycle;
 mod manifests;

@@ -1,5 +1,7 @@
 //! A project's `examples.yaml`.
 
+use std::path::Path;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tallyho_core::model::{Object, Refusal};
@@ -47,7 +49,7 @@ impl Examples {
     pub fn read(project: &Project) -> anyhow::Result<Self> {
         let source = Source::File(project.path(FILE));
         let mut examples = Self { source: source.clone(), entries: Vec::new(), fault: None };
-        if let Err(error) = source.read(&[], &mut examples) {
+        if let Err(error) = source.read(Path::new(""), &[], &mut examples) {
             examples.fault(error.downcast()?);
         }
         let none = || Fault::whole("it has no examples");
@@ -60,7 +62,7 @@ impl Examples {
     }
 
     pub fn parse<T: DeserializeOwned>(self) -> Result<Vec<Example<T>>, Refusal> {
-        let parse = |Entry { line, fields }| {
+        let parse = |Entry { line, fields, .. }| {
             let place = self.source.place(Some(line));
             let (names, fields): (Vec<_>, Vec<_>) = fields.into_iter().partition(|(key, _)| key == "name");
             let name = names.first().and_then(|(_, name)| name.spelling()).unwrap_or(&place).to_owned();

@@ -15,7 +15,7 @@ use tracing::subscriber::{NoSubscriber, with_default};
 use super::{Check, Project, Status, examples::Example};
 use crate::{
     coordinator::Conclusion,
-    intake::{OnBadInput, Options, Request, manifest::Source},
+    intake::{Options, Request, manifest::Source},
     node::device::{self, KernelFault},
     protocol::checker::Description,
     run::{self, CheckChanges, Done, JobRequest, LaunchChoice, Scope, Start, Work, Workers, runtime},
@@ -115,7 +115,8 @@ impl Trial {
                 name: Path::new(".").join(project.component()).display().to_string(),
                 options,
             },
-            items: Request { source, on_bad_input: OnBadInput::Refuse, every_fault: false },
+            items: Request::new(source),
+            update: None,
             out: folder.clone(),
             work: Work { placement, trust_kernels: is_on_gpu, ..Work::default() },
             // Other nodes cannot see the temporary folder.
@@ -124,11 +125,11 @@ impl Trial {
         };
         let Conclusion { run, summary, .. } = match with_default(NoSubscriber::new(), || start.run()) {
             Ok(Done::Closed(closing)) => closing.conclusion,
-            Ok(Done::Previewed(_)) => bail!("the example was not run"),
+            Ok(Done::Previewed(_) | Done::Handed(_)) => bail!("the example was not run"),
             Err(error) => return Ok(Run { folder, items: Vec::new(), faults: vec![run::describe(&error)] }),
         };
         ensure!(summary.stop_reason != Some(StopReason::Signal), Refusal::new("the test was interrupted"));
-        let items = run.finished(run.items.indices()).map(|finished| Ok(finished?.outcome));
+        let items = run.finished(run.ledger.indices()).map(|finished| Ok(finished?.outcome));
         let items: Vec<Outcome> = items.collect::<anyhow::Result<_>>()?;
         let errors = items.iter().filter_map(|item| item.error.as_ref());
         let errors = errors.map(|error| format!("the item failed ({}): {error}", error.kind));

@@ -6,13 +6,14 @@ use tallyho_core::{ledger::summary::RunStatus, model::text};
 
 use crate::{
     coordinator::Conclusion,
-    run::{Closing, Done, Exit, FirstItem, Preview},
+    run::{Closing, Done, Exit, FirstItem, Handed, Preview},
     view,
 };
 
 pub fn print(done: Done, json: bool) -> anyhow::Result<Exit> {
     match done {
         Done::Previewed(preview) => print_preview(&preview, json),
+        Done::Handed(handed) => print_handed(&handed, json),
         Done::Closed(closing) => print_closing(&closing, json),
     }
 }
@@ -31,6 +32,19 @@ pub fn print_closing(closing: &Closing, json: bool) -> anyhow::Result<Exit> {
     Ok(closing.exit())
 }
 
+pub fn print_handed(handed: &Handed, json: bool) -> anyhow::Result<Exit> {
+    let Handed { owner, status, .. } = handed;
+    let shown = match view::changes(handed.update) {
+        _ if json => serde_json::to_string_pretty(handed)?,
+        Some(changes) => format!(
+            "updated: {changes}\n{owner} is working on the run, and has taken that; to watch it: {status}"
+        ),
+        None => format!("nothing is new\n{owner} is working on the run; to watch it: {status}"),
+    };
+    writeln!(io::stdout(), "{}", text::printable(&shown))?;
+    Ok(Exit::Passed)
+}
+
 pub fn print_preview(preview: &Preview, json: bool) -> anyhow::Result<Exit> {
     if json {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(preview)?)?;
@@ -44,6 +58,13 @@ pub fn print_preview(preview: &Preview, json: bool) -> anyhow::Result<Exit> {
     if !preview.redo.is_empty() {
         lines.push(format!("would reopen {}:", text::count(preview.redo.len(), "item")));
         lines.extend(preview.redo.iter().map(|id| format!("  {id}")));
+    }
+    if let Some(update) = &preview.update {
+        let lists = [("add", &update.added), ("change", &update.changed), ("retire", &update.retired)];
+        for (verb, ids) in lists.iter().filter(|(_, ids)| !ids.is_empty()) {
+            lines.push(format!("would {verb} {}:", text::count(ids.len(), "item")));
+            lines.extend(ids.iter().map(|id| format!("  {id}")));
+        }
     }
     lines.extend((!preview.first.is_empty()).then(|| "the first:".into()));
     lines.extend(preview.first.iter().map(|FirstItem { id, command }| match command {

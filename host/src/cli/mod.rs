@@ -71,7 +71,7 @@ enum Command {
     /// What the batch script of `submit` runs
     #[command(hide = true, after_help = "Example:\n  tallyho submit --print resume runs/a")]
     Job(Box<submit::JobArgs>),
-    /// Go on with a run, and optionally run some of its items again
+    /// Go on with a run, and optionally update it or run some of its items again
     #[command(after_help = "Example:\n  tallyho resume runs/a --redo failed")]
     Resume(resume::ResumeArgs),
     /// Check a run again from its folder, with the same validators or others
@@ -91,8 +91,10 @@ enum Command {
     /// Print each finished item's outcome
     #[command(after_help = "Example:\n  tallyho records runs/a --format csv > outcomes.csv")]
     Records(records::RecordsArgs),
-    /// Print what an item wrote to stdout and stderr
-    #[command(after_help = "Example:\n  tallyho logs runs/a scan-17 --attempt 1")]
+    /// Print what an item, or every item, wrote to stdout and stderr
+    #[command(
+        after_help = "Example:\n  tallyho logs runs/a scan-17 --attempt 1\n  tallyho logs runs/a --follow"
+    )]
     Logs(logs::LogsArgs),
     /// Stop a live run from another shell or node
     #[command(after_help = "Example:\n  tallyho cancel runs/a")]

@@ -7,10 +7,10 @@ use std::{
 
 use tallyho_core::{
     ledger::{Finished, Run},
-    model::{Status, text},
+    model::{Refusal, Status, text},
 };
 
-use crate::view::{csv, junit};
+use crate::view::{csv, junit, parquet};
 
 #[derive(Debug, clap::Args)]
 pub struct RecordsArgs {
@@ -38,6 +38,7 @@ enum RecordsFormat {
     #[default]
     Jsonl,
     Csv,
+    Parquet,
     Junit,
 }
 
@@ -52,17 +53,23 @@ impl RecordsArgs {
             tracing::warn!("no item has passed yet, as the checks over the whole run have not been made");
         }
         let chosen = || {
-            run.finished(run.items.indices())
+            run.finished(run.ledger.indices())
                 .filter(|finished| finished.as_ref().map_or(true, |f| !is_owed && self.wants(f)))
         };
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let rows = || chosen().map(|finished| Ok(serde_json::to_value(finished?)?));
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
+        let is_terminal = out.get_ref().is_terminal();
         // A terminal gets the text with its control characters spelled out.
         let mut for_terminal = Vec::new();
-        let target: &mut dyn Write = if out.get_ref().is_terminal() { &mut for_terminal } else { &mut out };
+        let target: &mut (dyn Write + Send) = if is_terminal { &mut for_terminal } else { &mut out };
         match self.format {
-            RecordsFormat::Csv => {
-                csv::write(target, || chosen().map(|finished| Ok(serde_json::to_value(finished?)?)))?
+            RecordsFormat::Csv => csv::write(target, rows)?,
+            RecordsFormat::Parquet if is_terminal => {
+                return Err(Refusal::new("a Parquet table is not for a terminal")
+                    .hint("add > outcomes.parquet")
+                    .into());
             }
+            RecordsFormat::Parquet => parquet::write(target, rows)?,
             RecordsFormat::Junit => junit::write(target, &run, chosen)?,
             RecordsFormat::Jsonl => {
                 for finished in chosen() {

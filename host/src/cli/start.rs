@@ -36,7 +36,7 @@ pub struct ExecArgs {
 pub struct StartArgs {
     #[command(flatten)]
     source: SourceArgs,
-    /// The run folder, which must be new or empty
+    /// The run folder, which must be new or empty unless --update is given
     #[arg(long, short, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
@@ -64,7 +64,10 @@ impl StartArgs {
     fn of(self, job: JobRequest) -> Result<(Start, bool), Refusal> {
         let (items, work) = (self.source.request()?, self.work.work());
         let (launcher, checks) = (self.launcher.choice(), self.checks.changes());
-        Ok((Start { job, items, out: self.out, work, launcher, checks }, self.work.json))
+        Ok((
+            Start { job, items, out: self.out, update: self.source.updating()?, work, launcher, checks },
+            self.work.json,
+        ))
     }
 }
 

@@ -64,7 +64,11 @@ impl Chores {
     pub fn begin_sweep(&mut self, owned: &OwnedRun) -> Result<(), Fatal> {
         self.sweep(
             owned,
-            Sweep { rest: 0..owned.run.items.count(), stamps: Stamps::default(), found: Swept::default() },
+            Sweep {
+                rest: 0..owned.run.ledger.next_index().0,
+                stamps: Stamps::default(),
+                found: Swept::default(),
+            },
         )
     }
 

@@ -2,8 +2,11 @@
 
 use tallyho_core::{
     ledger::drift,
-    model::{Stop, event::TermKind},
-    rundir::control::{self, Ask},
+    model::{Stop, Term, event::TermKind},
+    rundir::{
+        RunDir,
+        control::{self, Ask, Reply},
+    },
 };
 use tokio::time;
 
@@ -26,7 +29,7 @@ pub async fn conclude(
         check_outputs(owned, plan.kind)?;
         let (dir, term) = (owned.run.dir.clone(), owned.term());
         let cancel = async {
-            while !control::receive(&dir, term).iter().any(|(_, ask)| matches!(ask, Ask::Cancel(_))) {
+            while !is_cancelled(&dir, term) {
                 time::sleep(shell::ROUND).await;
             }
         };
@@ -44,6 +47,18 @@ pub async fn conclude(
     owned.sync()?;
     recovery::complete_renames(owned)?;
     Ok(stop.or_else(|| machine.why_unfinished(owned)))
+}
+
+/// Whatever else is asked now is refused.
+fn is_cancelled(dir: &RunDir, term: Term) -> bool {
+    let mut is_cancelled = false;
+    for (ticket, ask) in control::receive(dir, term) {
+        match ask {
+            Ask::Cancel(_) => is_cancelled = true,
+            _ => drop(ticket.reply(dir, &Reply { refusal: Some("its items are done".into()) })),
+        }
+    }
+    is_cancelled
 }
 
 fn check_outputs(owned: &mut OwnedRun, kind: TermKind) -> Result<(), Fatal> {

@@ -31,7 +31,8 @@ pub async fn run(owned: &mut OwnedRun, plan: &TermPlan) -> Result<Option<Stop>, 
     owned.flush()?;
     let good = good_items(&owned.run)?;
     let waived = owned.run.ledger.outcomes().map(|(item, _)| owned.run.is_waived(item).map(usize::from));
-    let is_settled = good.len() + waived.sum::<anyhow::Result<usize>>()? == owned.run.items.count() as usize;
+    let is_settled =
+        good.len() + waived.sum::<anyhow::Result<usize>>()? == owned.run.ledger.counts.total as usize;
     if let Some(results) = &owned.run.ledger.results {
         let compare = |artifact| artifacts::compare(owned.run.dir.root(), artifact, Depth::Content);
         let damage = Vec::from_iter(results.artifacts.iter().filter_map(compare));
@@ -47,7 +48,7 @@ pub async fn run(owned: &mut OwnedRun, plan: &TermPlan) -> Result<Option<Stop>, 
             return Ok(None);
         }
     }
-    let partial = good.len() < owned.run.items.count() as usize;
+    let partial = good.len() < owned.run.ledger.counts.total as usize;
     let due = match plan.finalize {
         Finalize::Complete => {
             is_settled && !good.is_empty() && !owned.run.ledger.run_problems().iter().any(Problem::is_error)

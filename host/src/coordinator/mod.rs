@@ -12,6 +12,7 @@ mod recovery;
 mod remains;
 mod shell;
 mod signals;
+mod superseded;
 mod unaccepted;
 mod version;
 mod whole_run;
@@ -20,8 +21,7 @@ pub use fatal::Fatal;
 use machine::Store;
 pub use owned_run::Conclusion;
 use owned_run::OwnedRun;
-pub use plan::Finalize;
-pub use plan::TermPlan;
+pub use plan::{Finalize, TermPlan};
 pub use signals::Signals;
 use tallyho_core::{
     ledger::{Run, Summary},
@@ -59,7 +59,7 @@ pub fn waive(run: Run, events: Vec<Event>) -> anyhow::Result<Conclusion> {
 /// Takes a vacant run and drives one term to its end. `watch` is shown the run a few times a second.
 pub async fn conduct(
     run: Run,
-    plan: TermPlan,
+    mut plan: TermPlan,
     launcher: Launcher,
     mut signals: Signals,
     watch: &mut dyn FnMut(&Run),
@@ -67,6 +67,9 @@ pub async fn conduct(
     crate::node::process::allow_many_files();
     let dir = run.dir.clone();
     let ending = async {
+        if let Some((update, lines)) = &mut plan.update {
+            dir.store_chunk(update.chunk, lines)?;
+        }
         let mut owned = OwnedRun::begin(run, &plan)?;
         recovery::prepare(&mut owned, &plan)?;
         let machine = shell::drive(&mut owned, &plan, launcher, &mut signals, watch).await?;

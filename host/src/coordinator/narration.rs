@@ -14,6 +14,9 @@ pub fn tell(event: &Event) {
         }
         Event::SlotClosed { slot, reason } => tracing::debug!("slot {} is closed: {reason}", slot.0),
         Event::Refused { attempt } => tracing::debug!("a late result of attempt {attempt} is refused"),
+        Event::Updated(update) => {
+            tracing::debug!("update {} is taken, from {}", update.number, update.origin)
+        }
         Event::Ended(ended) => tell_end(ended),
         Event::Capture(_) => tracing::debug!("a capture begins"),
         Event::CaptureEnded { .. } => tracing::debug!("the capture has ended"),

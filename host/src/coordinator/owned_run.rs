@@ -12,7 +12,7 @@ use tallyho_core::{
     rundir::files,
 };
 
-use super::{Fatal, TermPlan, machine::Store, narration, unaccepted};
+use super::{Fatal, TermPlan, machine::Store, narration, superseded, unaccepted};
 
 /// How a term left its run.
 pub struct Conclusion {
@@ -52,7 +52,7 @@ impl OwnedRun {
             owner: Identity::current(),
             items: run.spec.items.sha256,
             job: run.job_sha256,
-            seals: run.reading.seals.clone(),
+            seals: run.reading.last_seals(),
             damage: run.ledger.damage().collect(),
             checks: plan.checks.clone(),
             settings: plan.settings.clone(),
@@ -105,8 +105,7 @@ impl Store for OwnedRun {
 
     fn record(&mut self, event: Event) -> Result<(), Fatal> {
         narration::tell(&event);
-        self.run.ledger.apply(self.writer.append(event)?);
-        Ok(())
+        Ok(self.run.apply(self.writer.append(event)?).map_err(anyhow::Error::from)?)
     }
 
     fn sync(&mut self) -> Result<(), Fatal> {
@@ -139,6 +138,12 @@ impl Store for OwnedRun {
             return Err(Fatal::Deposed);
         }
         Ok(unaccepted::keep(&self.run.dir, id, attempt, self.term(), result)?)
+    }
+
+    fn set_aside(&mut self, items: &[ItemIndex]) -> Result<(), Fatal> {
+        superseded::set_aside(&self.run, items, self.term())?
+            .into_iter()
+            .try_for_each(|warning| self.report(warning))
     }
 
     fn command(&self, verb: &str) -> String {

@@ -2,8 +2,9 @@
 
 use tallyho_core::{
     ledger::Run,
-    model::{Checks, Digest, ItemIndex, Settings, Snapshot, event::TermKind},
+    model::{Checks, Digest, ItemIndex, Problem, Settings, Snapshot, Update, event::TermKind},
 };
+use tempfile::SpooledTempFile;
 
 /// What a term is to do.
 pub struct TermPlan {
@@ -12,6 +13,12 @@ pub struct TermPlan {
     pub settings: Settings,
     /// Components and schemas that the run does not hold yet.
     pub components: Vec<Vec<u8>>,
+    /// With the lines of its chunk.
+    pub update: Option<(Update, SpooledTempFile)>,
+    /// A version of the source whose edits the user passes over.
+    pub keep_source: Option<Digest>,
+    /// What is known beforehand to be wrong with the run as a whole.
+    pub problems: Vec<Problem>,
     /// Run only the first so many pending items.
     pub limit: Option<u32>,
     /// Items to run again, and the flags that asked for it.
@@ -48,6 +55,9 @@ impl TermPlan {
             checks,
             settings,
             components: Vec::new(),
+            update: None,
+            keep_source: None,
+            problems: Vec::new(),
             limit: None,
             redo: None,
             program: None,

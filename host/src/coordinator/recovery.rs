@@ -1,4 +1,4 @@
-//! The start of a term: finishes what the last one left half done, and reopens what the user asked for.
+//! The start of a term: finishes what the last one left half done, and reopens and updates what the user asked for.
 
 use std::{collections::HashSet, path::Path};
 
@@ -12,7 +12,7 @@ use tallyho_core::{
 
 use super::{
     Fatal, OwnedRun, TermPlan,
-    machine::{ITEMS_A_LINE, Store, endings},
+    machine::{ITEMS_A_LINE, Store, admission, endings},
     remains, version,
 };
 use crate::node::agent;
@@ -29,6 +29,13 @@ pub fn prepare(owned: &mut OwnedRun, plan: &TermPlan) -> Result<(), Fatal> {
     if !plan.keep_stale.is_empty() {
         owned.record(Event::KeptStale(plan.keep_stale.clone()))?;
     }
+    if let Some((update, _)) = &plan.update {
+        admission::admit(owned, update.clone())?;
+    }
+    if let Some(version) = plan.keep_source {
+        owned.record(Event::KeptSource(version))?;
+    }
+    plan.problems.iter().try_for_each(|problem| owned.record(Event::Problem(problem.clone())))?;
     if let Some((items, reason)) = &plan.redo {
         for items in items.chunks(ITEMS_A_LINE) {
             owned.record(Event::Reopened { items: items.to_vec(), reason: reason.clone() })?;
@@ -71,7 +78,7 @@ fn set_aside_superseded(owned: &OwnedRun) -> Result<(), Fatal> {
     if run.dir.join("outputs").exists() {
         // Damage may have taken every trace of an item's attempts.
         let damaged = run.ledger.damage().next().is_some();
-        for (index, item) in run.ledger.items() {
+        for (_, index, item) in run.ledger.places() {
             if item.current.is_none() && (item.attempts > 0 || damaged) {
                 run.dir.set_aside(&RunDir::outputs_of(&run.items.get(index)?.id), term)?;
             }

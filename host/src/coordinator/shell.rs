@@ -10,7 +10,7 @@ use tallyho_core::{
     },
     rundir::{
         Launch,
-        control::{self, Ask, Reply},
+        control::{self, Ask, Reply, Ticket},
     },
 };
 use tokio::{
@@ -21,7 +21,7 @@ use tokio::{
 use super::{
     Fatal, OwnedRun, Signals, TermPlan,
     chores::{Chores, Progress},
-    machine::{self, Effect, Input, Machine, Phase, Store},
+    machine::{self, Effect, Input, Machine, Phase, Store, admission},
 };
 use crate::{
     launch::Launcher,
@@ -37,6 +37,8 @@ struct Shell<'a> {
     owned: &'a mut OwnedRun,
     links: HashMap<NodeId, mpsc::UnboundedSender<ToAgent>>,
     chores: Chores,
+    /// The request whose update the machine has.
+    updater: Option<Ticket>,
     /// For a file that another node wrote.
     patience: Duration,
 }
@@ -68,7 +70,8 @@ pub async fn drive(
     signals.may_suspend = matches!(launcher, Launcher::Local(_));
     let agents = launcher.start(launch.write(&owned.run.dir)?, tell);
 
-    let mut shell = Shell { machine, owned, links: HashMap::new(), chores: Chores::default(), patience };
+    let mut shell =
+        Shell { machine, owned, links: HashMap::new(), chores: Chores::default(), updater: None, patience };
     let worked = shell.work(news, signals, watch).await;
     // Also after a fatal error: with their links closed, the agents end all that they started.
     shell.links.clear();
@@ -82,9 +85,9 @@ fn pending(run: &Run, plan: &TermPlan) -> anyhow::Result<Vec<(ItemIndex, f64)>> 
     if plan.kind == TermKind::Audit || run.ledger.counts.pending() == 0 {
         return Ok(Vec::new());
     }
-    let open = run.ledger.items().zip(run.items.weights()?).filter(|((_, state), _)| state.current.is_none());
-    let first = open.take(plan.limit.map_or(usize::MAX, |limit| limit as usize));
-    Ok(first.map(|((item, _), weight)| (item, weight)).collect())
+    let mut pending = run.pending()?;
+    pending.truncate(plan.limit.map_or(usize::MAX, |limit| limit as usize));
+    Ok(pending)
 }
 
 impl Shell<'_> {
@@ -147,6 +150,11 @@ impl Shell<'_> {
             Effect::Disconnect(node) => drop(self.links.remove(&node)),
             Effect::Commit(publication) => self.chores.commit(self.owned, publication, self.patience),
             Effect::Sweep => self.chores.begin_sweep(self.owned)?,
+            Effect::Admitted(refusal) => {
+                if let Some(ticket) = self.updater.take() {
+                    self.reply(&ticket, refusal.map(Into::into));
+                }
+            }
         }
         Ok(())
     }
@@ -162,12 +170,26 @@ impl Shell<'_> {
                     let refusal =
                         self.machine.capture(self.owned, CaptureScope::For(time), Some(ticket.0.clone()))?;
                     self.owned.flush()?;
-                    // The caller gives up by itself, and the journal has the answer.
-                    let _ = ticket.reply(&self.owned.run.dir, &Reply { refusal });
+                    self.reply(&ticket, refusal);
                 }
+                Ask::Update(_) if self.updater.is_some() => {
+                    self.reply(&ticket, Some(admission::OVERTAKEN.into()))
+                }
+                Ask::Update(update) => match self.owned.run.items.check(update.chunk) {
+                    Ok(()) => {
+                        self.updater = Some(ticket);
+                        self.machine.handle(self.owned, Input::Update(update))?;
+                    }
+                    Err(refusal) => self.reply(&ticket, Some(refusal.message)),
+                },
             }
         }
         Ok(())
+    }
+
+    /// If this fails, the caller gives up by itself, and the journal has the answer.
+    fn reply(&self, ticket: &Ticket, refusal: Option<String>) {
+        let _ = ticket.reply(&self.owned.run.dir, &Reply { refusal });
     }
 }
 

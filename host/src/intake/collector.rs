@@ -1,16 +1,22 @@
 //! Takes entries from a reader through typing, checks and planning to the frozen items.
 
+use std::{collections::HashSet, path::PathBuf};
+
 use serde_json::Value;
-use tallyho_core::model::{Item, ItemId, text};
+use tallyho_core::{
+    ledger::Run,
+    model::{Item, ItemId, ItemIndex, Object, text},
+};
 
 use super::{
     Frozen, OnBadInput, Request, Shape,
+    entries::{self, KnownEntries},
     faults::{Faults, one_line},
-    frozen::{Claims, Freezer},
+    frozen::{Claims, Freezer, Lineage},
     inputs::Resolver,
     typing,
 };
-use crate::intake::manifest::{self, Entry, Fault, Fields, ITEM_LIMIT, Node, Sink, Source};
+use crate::intake::manifest::{self, Entry, Fault, Fields, ITEM_LIMIT, Node, Sink, Source, Unsure};
 
 /// A batch ends at whichever of these it reaches first.
 const BATCH_ENTRIES: usize = 512;
@@ -21,6 +27,7 @@ const NOTE_LIMIT: usize = 10;
 pub struct Draft {
     pub line: u32,
     pub item: Item,
+    pub lineage: Lineage,
     /// What `--on-bad-input fail` lets it fail of, alone.
     pub flaws: Vec<Fault>,
     /// Likewise, but only for as long as an input is missing.
@@ -34,7 +41,7 @@ pub struct Draft {
 impl Draft {
     /// What the user calls one of its fields.
     pub fn noun(&self) -> &'static str {
-        if self.is_row { "column" } else { "field" }
+        noun(self.is_row)
     }
 
     /// A hint for when a field is missing.
@@ -47,6 +54,10 @@ impl Draft {
     }
 }
 
+fn noun(is_row: bool) -> &'static str {
+    if is_row { "column" } else { "field" }
+}
+
 /// What differs between a workload and a program.
 pub trait Target {
     /// The fields that it looks for.
@@ -54,6 +65,14 @@ pub trait Target {
     fn accepts_folders(&self) -> bool;
     /// Changes an entry before it is typed.
     fn adapt(&self, fields: &mut Fields);
+
+    /// Adds what is implied to an entry that has been typed.
+    fn fill_defaults(&self, _: &mut Object) {}
+
+    /// Whether an entry may become other items.
+    fn plans(&self) -> bool {
+        false
+    }
     /// Checks a batch, and may replace each draft by several.
     fn check(&mut self, drafts: Vec<Draft>, notes: &mut Notes) -> anyhow::Result<Vec<Draft>>;
 }
@@ -71,23 +90,31 @@ impl Notes {
 }
 
 /// Reads all of the request's entries. `faults` holds those that were found beforehand.
+///
+/// They may be none only if they are to be compared with those of a `run`.
 pub fn collect(
     request: &Request,
+    run: Option<&Run>,
     target: &mut dyn Target,
     faults: Faults,
 ) -> anyhow::Result<(Frozen, Vec<String>)> {
     let source = &request.source;
     let mut wanted = target.shape().names.clone();
     wanted.extend(["id", "weight"].map(String::from));
-    let folder = source.folder()?;
-    let is_current = std::env::current_dir().is_ok_and(|current| current == folder);
+    let folder = source.folder(&request.cwd)?;
+
     let folder_role = match source {
-        Source::File(path) if path.is_file() || !is_current => "the manifest's folder",
+        Source::File(path) if request.cwd.join(path).is_file() => "the manifest's folder",
         Source::Example { .. } => "the project's folder",
+        _ if request.cwd.is_absolute() => "the folder where the source was given",
         _ => "the current folder",
     };
     let mut collector = Collector {
         request,
+        run,
+        known: None,
+        standing: HashSet::new(),
+        closed: Vec::new(),
         resolver: Resolver { folder, folder_role, accepts_folders: target.accepts_folders() },
         target,
         faults,
@@ -100,7 +127,7 @@ pub fn collect(
         items: 0,
         doomed: 0,
     };
-    let read = source.read(&wanted, &mut collector);
+    let read = if request.is_deferred { Ok(()) } else { source.read(&request.cwd, &wanted, &mut collector) };
     collector.stop_at(read)?;
     let flushed = collector.flush();
     collector.stop_at(flushed)?;
@@ -109,6 +136,12 @@ pub fn collect(
 
 struct Collector<'a> {
     request: &'a Request,
+    run: Option<&'a Run>,
+    /// Made when first needed, as it takes a pass over all of the run's items.
+    known: Option<KnownEntries>,
+    standing: HashSet<ItemIndex>,
+    /// The folders that could not be listed.
+    closed: Vec<PathBuf>,
     target: &'a mut dyn Target,
     resolver: Resolver,
     faults: Faults,
@@ -127,8 +160,8 @@ impl Sink for Collector<'_> {
     fn entry(&mut self, entry: Entry) -> anyhow::Result<()> {
         self.entries += 1;
         self.batch_bytes += entry.fields.iter().map(|(name, node)| name.len() + node.size()).sum::<usize>();
-        let draft = self.draft(entry);
-        self.batch.push(draft);
+        let draft = self.draft(entry)?;
+        self.batch.extend(draft);
         if self.batch.len() == BATCH_ENTRIES || self.batch_bytes >= BATCH_BYTES {
             self.flush()?;
         }
@@ -142,6 +175,20 @@ impl Sink for Collector<'_> {
     fn note(&mut self, note: String) {
         self.notes.add(note);
     }
+
+    fn unsure(&mut self, entries: Unsure) -> anyhow::Result<()> {
+        match entries {
+            Unsure::Within(folder) => {
+                let folder = self.resolver.folder.join(folder);
+                self.closed.extend(folder.canonicalize().ok().into_iter().chain([folder]));
+            }
+            Unsure::Outcome { id, from } => {
+                let items = self.known()?.and_then(|known| known.made_of(&ItemId::new(id.to_owned())?, from));
+                self.standing.extend(items.into_iter().flatten());
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Collector<'_> {
@@ -150,27 +197,70 @@ impl Collector<'_> {
         result.or_else(|error| error.downcast().map(|fault| self.fault(fault)))
     }
 
-    fn draft(&self, Entry { line, mut fields }: Entry) -> Draft {
+    /// None for an entry that the run has, and whose inputs have been cleared away since.
+    fn draft(&mut self, Entry { line, mut fields, from }: Entry) -> anyhow::Result<Option<Draft>> {
         let is_row = fields.iter().all(|(_, node)| matches!(node, Node::Cell(_)))
             || self.request.source.unit() != "line";
         let (mut faults, mut flaws) = (Vec::new(), Vec::new());
-        let id = take_id(&mut fields).map_err(|fault| faults.push(fault)).ok().flatten();
-        let id = id.or_else(|| ItemId::new(self.entries.to_string())).expect("a number has digits");
-        let weight = weight(&fields).map_err(|fault| flaws.push(fault)).ok().flatten();
+        let given_id = take_id(&mut fields).map_err(|fault| faults.push(fault)).ok().flatten();
+        // Another run's records were not written to be a manifest.
+        let weight =
+            weight(&fields).map_err(|fault| flaws.extend(from.is_none().then_some(fault))).ok().flatten();
         self.target.adapt(&mut fields);
-        let fields = typing::object(fields, self.target.shape());
-        let item = Item { id, weight: 0.0, fields, inputs: Vec::new(), fault: None };
-        let mut draft = Draft { line, item, flaws, missing: Vec::new(), faults, is_row };
-        let noun = draft.noun();
-        let found = self.resolver.resolve(&mut draft.item.fields, self.target.shape(), noun);
-        draft.item.weight = weight.unwrap_or(found.bytes as f64);
-        draft.item.inputs = found.inputs;
-        draft.flaws.extend(found.faults);
-        match self.request.on_bad_input {
-            OnBadInput::Fail => draft.missing = found.missing,
-            OnBadInput::Refuse => draft.flaws.extend(found.missing),
+        let mut fields = typing::object(fields, self.target.shape());
+        let found = self.resolver.resolve(&mut fields, self.target.shape(), noun(is_row));
+        self.target.fill_defaults(&mut fields);
+        let id = match given_id {
+            Some(id) => id,
+            None => match self.known()? {
+                Some(known) => known.id_for(&fields),
+                None => ItemId::numbered(self.entries.into()),
+            },
+        };
+        if !found.missing.is_empty()
+            && from.is_none()
+            && let Some(items) = self.known()?.and_then(|known| known.with_fields(&id, &fields))
+        {
+            self.claim(&id, line);
+            self.standing.extend(items);
+            return Ok(None);
         }
-        draft
+        flaws.extend(found.faults);
+        let mut missing = found.missing;
+        if self.request.on_bad_input == OnBadInput::Refuse {
+            flaws.append(&mut missing);
+        }
+        let lineage =
+            Lineage { entry: self.target.plans().then(|| (id.clone(), entries::key(&fields))), from };
+        let item = Item {
+            id,
+            weight: weight.unwrap_or(found.bytes as f64),
+            fields,
+            inputs: found.inputs,
+            fault: None,
+        };
+        Ok(Some(Draft { line, item, lineage, flaws, missing, faults, is_row }))
+    }
+
+    fn known(&mut self) -> anyhow::Result<Option<&mut KnownEntries>> {
+        if let Some(run) = self.run.filter(|_| self.known.is_none()) {
+            self.known = Some(KnownEntries::of(run, self.target.plans().then(|| self.target.shape()))?);
+        }
+        Ok(self.known.as_mut())
+    }
+
+    fn claim(&mut self, id: &ItemId, line: u32) {
+        let Some(clash) = self.ids.claim_id(id, line) else { return };
+        let id = text::clip(id.as_str(), 200);
+        let first = format!("{} {}", self.request.source.unit(), clash.line);
+        self.fault(match clash.exact {
+            true => Fault::at(line, format!("duplicate id {id:?}: {first} has it too")),
+            false => Fault::at(
+                line,
+                format!("the id {id:?} is a duplicate of that of {first}, but for letter case or accents"),
+            )
+            .hint("ids name folders, and some file systems would take these two for one"),
+        });
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
@@ -180,26 +270,13 @@ impl Collector<'_> {
     }
 
     fn freeze(&mut self, draft: Draft) -> anyhow::Result<()> {
-        let Draft { line, mut item, flaws, missing, mut faults, is_row } = draft;
+        let Draft { line, mut item, lineage, flaws, missing, mut faults, is_row } = draft;
         self.items += 1;
         if self.items > ITEM_LIMIT {
             self.batch.clear();
             return Err(manifest::too_many().into());
         }
-        if let Some(clash) = self.ids.claim_id(&item.id, line) {
-            let id = text::clip(item.id.as_str(), 200);
-            let first = format!("{} {}", self.request.source.unit(), clash.line);
-            self.fault(match clash.exact {
-                true => Fault::at(line, format!("duplicate id {id:?}: {first} has it too")),
-                false => Fault::at(
-                    line,
-                    format!(
-                        "the id {id:?} is a duplicate of that of {first}, but for letter case or accents"
-                    ),
-                )
-                .hint("ids name folders, and some file systems would take these two for one"),
-            });
-        }
+        self.claim(&item.id, line);
         if self.request.on_bad_input == OnBadInput::Fail && flaws.len() + missing.len() > 0 {
             let causes: Vec<_> =
                 flaws.iter().chain(&missing).take(8).map(|flaw| one_line(&flaw.message)).collect();
@@ -227,21 +304,26 @@ impl Collector<'_> {
             self.fault(Fault { line: Some(line), message: fault.message + &which, hint: fault.hint });
         }
         if self.faults.is_empty() {
-            self.freezer.push(&item)?;
+            self.freezer.push(&item, &lineage)?;
         }
         Ok(())
     }
 
     fn finish(mut self) -> anyhow::Result<(Frozen, Vec<String>)> {
-        if self.items == 0 && self.faults.is_empty() {
-            self.fault(Fault::whole("it has no items"));
+        let Request { source, cwd, is_deferred, .. } = self.request;
+        if self.items == 0 && self.faults.is_empty() && self.run.is_none() && !is_deferred {
+            let fault = source.emptiness(cwd)?;
+            self.fault(Fault { hint: self.notes.0.last().cloned().or(fault.hint), ..fault });
         }
         self.faults.check()?;
+        if let Some(run) = self.run.filter(|_| !self.closed.is_empty()) {
+            self.standing.extend(entries::within(run, &self.closed)?);
+        }
         if self.doomed > 0 {
             self.notes.0.push(format!("{} will fail with bad input", text::count(self.doomed, "item")));
         }
         let notes = self.notes.0.iter().map(|note| one_line(&format!("{}: {note}", self.request.source)));
-        Ok((self.freezer.finish()?, notes.collect()))
+        Ok((self.freezer.finish(self.standing)?, notes.collect()))
     }
 }
 
@@ -256,6 +338,7 @@ fn take_id(fields: &mut Fields) -> Result<Option<ItemId>, Fault> {
     };
     let text = match &*node {
         Node::Null => return Ok(None),
+        Node::Gap => String::new(),
         node => {
             node.spelling().ok_or_else(|| Fault::whole("the id is a list or an object, not text"))?.to_owned()
         }
@@ -272,7 +355,7 @@ fn take_id(fields: &mut Fields) -> Result<Option<ItemId>, Fault> {
 
 fn weight(fields: &Fields) -> Result<Option<f64>, Fault> {
     let Some((_, node)) = fields.iter().find(|(name, _)| name == "weight") else { return Ok(None) };
-    if *node == Node::Null || node.spelling() == Some("") {
+    if matches!(node, Node::Null | Node::Gap) || node.spelling() == Some("") {
         return Ok(None);
     }
     let weight = node.spelling().and_then(typing::number).filter(|weight| *weight >= 0.0);

@@ -1,12 +1,12 @@
 //! The items of a run, as the bytes of `items.jsonl`.
 
 use std::{
-    collections::{HashMap, hash_map},
+    collections::{HashMap, HashSet, hash_map},
     io::{self, BufWriter, Seek, Write},
 };
 
-use serde::Serialize;
-use tallyho_core::model::{Digest, Format, Hasher, Item, ItemId};
+use serde::{Deserialize, Serialize};
+use tallyho_core::model::{AttemptId, Checksum, Digest, Format, Hasher, Item, ItemId, ItemIndex};
 use tempfile::SpooledTempFile;
 use unicode_normalization::UnicodeNormalization;
 
@@ -20,8 +20,27 @@ pub struct Frozen {
     pub count: u32,
     pub sha256: Digest,
     pub first: Vec<Item>,
+    /// The items that the run keeps although they are not among these: their inputs are gone, or the source cannot tell.
+    pub standing: HashSet<ItemIndex>,
     /// To be read from its start.
     pub lines: SpooledTempFile,
+}
+
+impl Frozen {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0 && self.standing.is_empty()
+    }
+}
+
+/// What a line says beside its item, so that an update can tell whether that has changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The id and the key of the entry that a plan made it of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<(ItemId, Checksum)>,
+    /// The outcome in another run that it was made of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<AttemptId>,
 }
 
 pub struct Freezer {
@@ -39,15 +58,17 @@ impl Freezer {
         Self { format, lines, hasher: Hasher::default(), count: 0, first: Vec::new(), line: Vec::new() }
     }
 
-    pub fn push(&mut self, item: &Item) -> io::Result<()> {
+    pub fn push(&mut self, item: &Item, lineage: &Lineage) -> io::Result<()> {
         #[derive(Serialize)]
         struct Line<'a> {
             format: &'a str,
             #[serde(flatten)]
             item: &'a Item,
+            #[serde(flatten)]
+            lineage: &'a Lineage,
         }
         self.line.clear();
-        serde_json::to_writer(&mut self.line, &Line { format: &self.format, item })?;
+        serde_json::to_writer(&mut self.line, &Line { format: &self.format, item, lineage })?;
         self.line.push(b'\n');
         self.count += 1;
         self.hasher.update(&self.line);
@@ -57,10 +78,10 @@ impl Freezer {
         self.lines.write_all(&self.line).map_err(manifest::spool_error)
     }
 
-    pub fn finish(self) -> io::Result<Frozen> {
+    pub fn finish(self, standing: HashSet<ItemIndex>) -> io::Result<Frozen> {
         let mut lines = self.lines.into_inner().map_err(|error| manifest::spool_error(error.into_error()))?;
         lines.rewind()?;
-        Ok(Frozen { count: self.count, sha256: self.hasher.finish(), first: self.first, lines })
+        Ok(Frozen { count: self.count, sha256: self.hasher.finish(), first: self.first, standing, lines })
     }
 }
 

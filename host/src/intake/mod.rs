@@ -4,6 +4,8 @@
 
 pub mod bundled;
 mod collector;
+mod comparison;
+mod entries;
 mod faults;
 mod frozen;
 mod inputs;
@@ -17,12 +19,16 @@ mod workload;
 
 use std::path::PathBuf;
 
+pub use comparison::{Change, Changes};
 pub use frozen::{FIRST, Frozen};
 pub use options::{Options, parse_setting};
-pub use program::for_program;
+pub use program::{for_program, with_input_of};
 pub use shape::Shape;
-use tallyho_core::model::{Job, Object};
-pub use workload::{for_workload, read_component};
+use tallyho_core::{
+    ledger::Run,
+    model::{Job, Object, Refusal, StoredSource},
+};
+pub use workload::{for_workload, options_for, read_component};
 
 use crate::intake::manifest::Source;
 
@@ -30,14 +36,56 @@ use crate::intake::manifest::Source;
 #[derive(Clone, Debug)]
 pub struct Request {
     pub source: Source,
+    /// Where that was typed; empty for the current folder.
+    pub cwd: PathBuf,
     pub on_bad_input: OnBadInput,
     /// List every fault, not just the first 20. For `--dry-run`.
     pub every_fault: bool,
+    /// The source is not read yet, as a job that has yet to run will make it.
+    pub is_deferred: bool,
 }
 
 impl Request {
-    pub fn manifest(path: impl Into<PathBuf>) -> Self {
-        Self { source: Source::File(path.into()), on_bad_input: OnBadInput::Refuse, every_fault: false }
+    pub fn new(source: Source) -> Self {
+        Self {
+            source,
+            cwd: PathBuf::new(),
+            on_bad_input: OnBadInput::Refuse,
+            every_fault: false,
+            is_deferred: false,
+        }
+    }
+
+    /// For the source that a run remembers, if it does.
+    pub fn of(run: &Run) -> Result<Option<Self>, Refusal> {
+        let Some(StoredSource { listing, cwd, admits_bad_items, .. }) = run.ledger.growth.source.clone()
+        else {
+            return Ok(None);
+        };
+        let source = Source::try_from(listing)
+            .map_err(|cause| Refusal::new(format!("the run's stored source is damaged: {cause}")))?;
+        let is_here = std::env::current_dir().is_ok_and(|current| current == cwd);
+        let on_bad_input = if admits_bad_items { OnBadInput::Fail } else { OnBadInput::Refuse };
+        Ok(Some(Self { cwd: if is_here { PathBuf::new() } else { cwd }, on_bad_input, ..Self::new(source) }))
+    }
+
+    /// What a run is to remember of it. To be called before the source is read, which may change meanwhile.
+    fn stored(&self) -> Option<StoredSource> {
+        let cwd = if self.cwd.is_absolute() { self.cwd.clone() } else { std::env::current_dir().ok()? };
+        Some(StoredSource {
+            listing: self.source.listing(&self.cwd)?,
+            cwd: Some(cwd).filter(|cwd| cwd.to_str().is_some())?,
+            admits_bad_items: self.on_bad_input == OnBadInput::Fail,
+            version: if self.is_deferred { None } else { self.source.version(&self.cwd) },
+        })
+    }
+}
+
+/// Reads a source for the job of `run`. Entries without ids get the numbers that they have there.
+pub fn again(run: &Run, request: &Request) -> anyhow::Result<Intake> {
+    match &run.spec.job {
+        Job::Program(program) => program::read(program.clone(), request, Some(run)),
+        Job::Workload(workload) => workload::again(run, workload, request),
     }
 }
 
@@ -62,6 +110,7 @@ pub struct Intake {
     pub items: Frozen,
     /// Where the items came from, in the user's words.
     pub origin: String,
+    pub source: Option<StoredSource>,
     /// Warnings to print.
     pub notes: Vec<String>,
 }

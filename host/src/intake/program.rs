@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tallyho_core::model::{Job, Object, Program, Refusal};
+use tallyho_core::{
+    ledger::Run,
+    model::{Job, Object, Program, Refusal},
+};
 
 use super::{
     Intake, Request, Shape,
@@ -12,14 +15,23 @@ use super::{
     outputs::OutputClaims,
 };
 use crate::{
-    intake::manifest::{Fault, Fields, Node, Source, VALUE_FIELD},
+    intake::manifest::{Fault, Fields, Node, Source},
     node::program::{Attempt, STATE, Templates},
 };
 
-pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<Intake> {
-    if matches!(request.source, Source::Glob(_)) && !program.inputs.iter().any(|field| field == VALUE_FIELD) {
-        program.inputs.push(VALUE_FIELD.to_owned());
-    }
+pub fn for_program(program: Program, request: &Request) -> anyhow::Result<Intake> {
+    read(program, request, None)
+}
+
+/// The program, with the input that `source` implies.
+pub fn with_input_of(source: &Source, mut program: Program) -> Program {
+    let implied = source.input_field().filter(|implied| !program.inputs.iter().any(|field| field == implied));
+    program.inputs.extend(implied.map(String::from));
+    program
+}
+
+pub(super) fn read(program: Program, request: &Request, run: Option<&Run>) -> anyhow::Result<Intake> {
+    let (program, source) = (with_input_of(&request.source, program), request.stored());
     let templates = Templates::new(&program);
     let mut shape = Shape::default();
     let arguments = program.command.iter().chain(&program.outputs);
@@ -34,7 +46,10 @@ pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<In
         input.input = true;
         input.element.get_or_insert_default().input = true;
     }
-    let (folder, cwd) = (request.source.folder()?, program.cwd.canonicalize()?);
+    let (folder, cwd) = (
+        request.source.folder(&request.cwd)?,
+        program.cwd.canonicalize().unwrap_or_else(|_| program.cwd.clone()),
+    );
     let mut target = ProgramTarget {
         have_state: None,
         templates,
@@ -43,7 +58,7 @@ pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<In
         unit: request.source.unit(),
         folders: (folder != cwd).then_some((folder, cwd)),
     };
-    let (items, notes) = collect(request, &mut target, Faults::new(request.every_fault))?;
+    let (items, notes) = collect(request, run, &mut target, Faults::new(request.every_fault))?;
     let origin = request.source.to_string();
     Ok(Intake {
         job: Job::Program(program),
@@ -52,6 +67,7 @@ pub fn for_program(mut program: Program, request: &Request) -> anyhow::Result<In
         kernels: Vec::new(),
         items,
         origin,
+        source,
         notes,
     })
 }

@@ -12,7 +12,8 @@ use crate::intake::manifest::{self, Fields, Node};
 pub fn object(fields: Fields, shape: &Shape) -> Object {
     let typed = fields.into_iter().filter_map(|(name, node)| {
         let shape = shape.field(&name);
-        let left_out = !shape.types.is_empty() && matches!(&node, Node::Cell(text) if text.is_empty());
+        let is_empty = node == Node::Gap || matches!(&node, Node::Cell(text) if text.is_empty());
+        let left_out = is_empty && !shape.types.is_empty();
         (!left_out).then(|| (name, value(node, shape)))
     });
     typed.collect()
@@ -20,7 +21,7 @@ pub fn object(fields: Fields, shape: &Shape) -> Object {
 
 pub fn value(node: Node, shape: &Shape) -> Value {
     match node {
-        Node::Null => Value::Null,
+        Node::Null | Node::Gap => Value::Null,
         Node::Bool(value) => value.into(),
         Node::Text(text) => text.into(),
         Node::Number(text) => json_number(text, shape),

@@ -3,7 +3,11 @@
 use std::{collections::HashMap, fs, io, path::Path};
 
 use serde_json::Value;
-use tallyho_core::model::{Component, Digest, Job, Object, Refusal, Workload};
+use tallyho_core::{
+    ledger::Run,
+    model::{Component, Digest, Job, Object, Refusal, Workload},
+    rundir,
+};
 use tallyho_sandbox::schema::{Violation, fill_defaults};
 
 use super::{
@@ -15,7 +19,7 @@ use super::{
 use crate::{
     intake::{
         bundled,
-        manifest::{Fault, Fields, VALUE_FIELD},
+        manifest::{Fault, Fields, Source, Upstream, VALUE_FIELD},
     },
     node::checker::Inspector,
     protocol::checker::{Description, Unplanned},
@@ -24,40 +28,90 @@ use crate::{
 const COMPONENT_LIMIT: u64 = 1 << 30;
 
 pub fn for_workload(name_or_path: &str, request: &Request, options: &Options) -> anyhow::Result<Intake> {
-    let bytes = read_component(name_or_path)?;
-    let mut inspector = Inspector::new()?;
-    let description = inspector.open_workload(name_or_path, &bytes)?;
-
+    let mut opened = Opened::new(name_or_path, read_component(name_or_path)?)?;
     let mut faults = Faults::new(request.every_fault);
-    let shape = Shape::of(&description.options_schema);
-    let mut options = options.typed(&shape, name_or_path, &mut faults)?;
-    fill_defaults(&description.options_schema, &mut options.values);
-    for violation in inspector.check_options(&options.values)? {
-        let fault = explain(&violation, "option", &options.values, &shape);
-        faults.add_first(options.place(violation.pointer.split('/').nth(1)), fault);
+    let options = opened.options(options, &mut faults)?;
+    opened.read(request, None, options, faults)
+}
+
+pub(super) fn again(run: &Run, workload: &Workload, request: &Request) -> anyhow::Result<Intake> {
+    Opened::stored(run, workload)?.read(
+        request,
+        Some(run),
+        run.spec.options.clone(),
+        Faults::new(request.every_fault),
+    )
+}
+
+/// The `options` as the run's workload takes them.
+pub fn options_for(run: &Run, workload: &Workload, options: &Options) -> anyhow::Result<Object> {
+    let mut faults = Faults::new(false);
+    let options = Opened::stored(run, workload)?.options(options, &mut faults)?;
+    faults.check()?;
+    Ok(options)
+}
+
+/// A workload that a checker process has loaded.
+struct Opened<'a> {
+    name_or_path: &'a str,
+    bytes: Vec<u8>,
+    description: Description,
+    inspector: Inspector,
+}
+
+impl<'a> Opened<'a> {
+    fn new(name_or_path: &'a str, bytes: Vec<u8>) -> anyhow::Result<Self> {
+        let mut inspector = Inspector::new()?;
+        let description = inspector.open_workload(name_or_path, &bytes)?;
+        Ok(Self { name_or_path, bytes, description, inspector })
     }
 
-    let mut target = WorkloadTarget {
-        shape: Shape::of(&description.entry_schema),
-        plans: description.has_plan && faults.is_empty(),
-        name_or_path,
-        description: &description,
-        options: &options.values,
-        inspector,
-        guesses: HashMap::new(),
-    };
-    let (items, notes) = collect(request, &mut target, faults)?;
-    let workload = Workload {
-        bundled: bundled::names().filter_map(bundled::get).any(|known| known == bytes),
-        has_kernels: !description.kernels.is_empty(),
-        has_finalizer: description.has_finalizer,
-        component: Component { name: description.name, sha256: Digest::of(&bytes) },
-        version: description.version,
-    };
-    let unproven = description.kernels.into_iter().filter(|_| !workload.bundled);
-    let kernels = unproven.map(|source| (source.name, source.text)).collect();
-    let (job, origin) = (Job::Workload(workload), request.source.to_string());
-    Ok(Intake { job, options: options.values, component: Some(bytes), kernels, items, origin, notes })
+    fn stored(run: &Run, Workload { component, .. }: &'a Workload) -> anyhow::Result<Self> {
+        Self::new(&component.name, rundir::read_component(run.dir.root(), component.sha256)?)
+    }
+
+    fn options(&mut self, options: &Options, faults: &mut Faults) -> anyhow::Result<Object> {
+        let shape = Shape::of(&self.description.options_schema);
+        let mut options = options.typed(&shape, self.name_or_path, faults)?;
+        fill_defaults(&self.description.options_schema, &mut options.values);
+        for violation in self.inspector.check_options(&options.values)? {
+            let fault = explain(&violation, "option", &options.values, &shape);
+            faults.add_first(options.place(violation.pointer.split('/').nth(1)), fault);
+        }
+        Ok(options.values)
+    }
+
+    fn read(
+        self,
+        request: &Request,
+        run: Option<&Run>,
+        options: Object,
+        faults: Faults,
+    ) -> anyhow::Result<Intake> {
+        let (Self { name_or_path, bytes, description, inspector }, source) = (self, request.stored());
+        let mut target = WorkloadTarget {
+            shape: Shape::of(&description.entry_schema),
+            plans: description.has_plan && faults.is_empty(),
+            source: &request.source,
+            name_or_path,
+            description: &description,
+            options: &options,
+            inspector,
+            guesses: HashMap::new(),
+        };
+        let (items, notes) = collect(request, run, &mut target, faults)?;
+        let workload = Workload {
+            bundled: bundled::names().filter_map(bundled::get).any(|known| known == bytes),
+            has_kernels: !description.kernels.is_empty(),
+            has_finalizer: description.has_finalizer,
+            component: Component { name: description.name, sha256: Digest::of(&bytes) },
+            version: description.version,
+        };
+        let unproven = description.kernels.into_iter().filter(|_| !workload.bundled);
+        let kernels = unproven.map(|source| (source.name, source.text)).collect();
+        let (job, origin) = (Job::Workload(workload), request.source.to_string());
+        Ok(Intake { job, options, component: Some(bytes), kernels, items, origin, source, notes })
+    }
 }
 
 /// The bytes of a bundled workload, or of a file.
@@ -84,6 +138,7 @@ pub fn read_component(name_or_path: &str) -> Result<Vec<u8>, Refusal> {
 }
 
 struct WorkloadTarget<'a> {
+    source: &'a Source,
     name_or_path: &'a str,
     description: &'a Description,
     shape: Shape,
@@ -106,12 +161,35 @@ impl Target for WorkloadTarget<'_> {
 
     fn adapt(&self, fields: &mut Fields) {
         fields.retain(|(name, _)| self.shape.has(name) || !matches!(name.as_str(), "id" | "weight"));
-        if let ([(name, _)], [required]) = (&mut fields[..], &self.shape.required[..])
-            && name == VALUE_FIELD
-            && !self.shape.has(VALUE_FIELD)
-        {
-            required.clone_into(name);
+        let is_file = matches!(self.source, Source::Run(Upstream { each: Some(_), .. }));
+        let inputs =
+            Vec::from_iter(self.shape.fields().filter(|(_, shape)| shape.input).map(|(name, _)| name));
+        let meant = match (&self.shape.required[..], &inputs[..]) {
+            _ if self.shape.has(VALUE_FIELD) => None,
+            ([required], _) if is_file || fields.len() == 1 => Some(required),
+            (_, &[input]) if is_file => Some(input),
+            _ => None,
+        };
+        if let Some((meant, at)) = meant.zip(fields.iter().position(|(name, _)| name == VALUE_FIELD)) {
+            let (_, value) = fields.remove(at);
+            fields.retain(|(name, _)| name != meant);
+            fields.push((meant.clone(), value));
         }
+        // Another run offers all that it has, and the workload takes what it knows.
+        if matches!(self.source, Source::Run(_))
+            && self.shape.open != Some(true)
+            && !self.shape.names.is_empty()
+        {
+            fields.retain(|(name, _)| self.shape.has(name) || (is_file && name == VALUE_FIELD));
+        }
+    }
+
+    fn fill_defaults(&self, fields: &mut Object) {
+        fill_defaults(&self.description.entry_schema, fields);
+    }
+
+    fn plans(&self) -> bool {
+        self.plans
     }
 
     fn check(&mut self, mut drafts: Vec<Draft>, notes: &mut Notes) -> anyhow::Result<Vec<Draft>> {
@@ -131,12 +209,12 @@ impl Target for WorkloadTarget<'_> {
 }
 
 impl WorkloadTarget<'_> {
-    /// Fills in defaults and names unknown fields. Returns the fields that are left for the schema to judge.
+    /// Fills in the id and names unknown fields. Returns the fields that are left for the schema to judge.
     fn complete(&mut self, draft: &mut Draft, notes: &mut Notes) -> Object {
         if self.shape.has("id") {
             draft.item.fields.entry("id").or_insert_with(|| draft.item.id.as_str().into());
         }
-        fill_defaults(&self.description.entry_schema, &mut draft.item.fields);
+
         let (mut known, noun) = (draft.item.fields.clone(), draft.noun());
         known.retain(|name, _| {
             if self.shape.has(name) {
@@ -171,6 +249,7 @@ impl WorkloadTarget<'_> {
                 None => planned.push(draft),
                 Some(Ok(items)) => planned.extend(items.into_iter().map(|item| Draft {
                     item,
+                    lineage: draft.lineage.clone(),
                     flaws: Vec::new(),
                     missing: draft.missing.clone(),
                     faults: Vec::new(),

@@ -42,7 +42,7 @@ pub enum News {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
-    /// Start these workers and so many checkers. It comes first, and once.
+    /// Start these workers and so many checkers. It comes first. A later one only adds workers.
     Open {
         slots: Vec<(Slot, SlotPlan)>,
         checkers: usize,

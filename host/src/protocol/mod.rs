@@ -4,7 +4,7 @@ pub mod agent;
 mod channel;
 pub mod checker;
 pub mod devices;
-mod frame;
+pub mod frame;
 pub mod link;
 pub mod rank;
 pub mod worker;

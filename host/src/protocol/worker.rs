@@ -3,6 +3,8 @@
 //! A worker does its tasks in order. It reports each, and then reads all that has come, before it begins the next. So
 //! if it dies, only the first task without a report had begun; and none behind that begins once a recall is sent.
 //!
+//! A batch counts as one task here, with a report for each of its attempts.
+//!
 //! An agent stops a worker by closing its sending side. The worker ends and reports the attempt that it is running,
 //! and says [`Farewell`].
 
@@ -60,8 +62,12 @@ pub struct RankSetup {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Greeting {
-    /// The devices that the worker really has.
-    Ready(Vec<Device>),
+    Ready {
+        /// Those that the worker really has.
+        devices: Vec<Device>,
+        /// How many items it takes in one call.
+        batch: u32,
+    },
     /// Why it can run nothing.
     Unfit(String),
     /// Nor could any other, as Slurm will not have it.
@@ -76,6 +82,8 @@ pub struct StepRefused(pub String);
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToWorker<Tasks = Vec<FrozenTask>> {
     Run(Tasks),
+    /// These share one call. They are reported together, when it is over.
+    Batch(Tasks),
     /// Drop the tasks that have not begun. Answered by [`Reply::Recalled`].
     Recall,
 }
@@ -190,6 +198,16 @@ pub struct Report {
     /// An input is no longer what the attempt found, so another attempt would not do the same work.
     #[serde(skip_serializing_if = "Not::not")]
     pub changed_input: bool,
+    /// Its error is that of a whole call with so many items, and says nothing of this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_batch: Option<u32>,
+}
+
+impl Report {
+    /// The call that it was in, with so many `items` in all, has failed.
+    pub fn fail_with(&mut self, items: usize, error: ItemError) {
+        (self.error, self.failed_batch) = (Some(error), Some(items as u32).filter(|&items| items > 1));
+    }
 }
 
 impl From<ItemError> for Report {

@@ -7,7 +7,7 @@ use tallyho_core::{
     model::{Checks, Refusal, event::TermKind},
 };
 
-use super::{CheckChanges, Closing, checks, origins, runner::TermRunner, shadow::Shadow, work};
+use super::{CheckChanges, Closing, checks, origins, runner::TermRunner, shadow::Shadow, source, work};
 use crate::coordinator::{Finalize, TermPlan};
 
 pub struct Audit {
@@ -61,6 +61,7 @@ impl Audit {
         origins::settle(&mut plan.checks, &run.dir, self.keep_stale)?;
         checks::verify_components(run, &plan.checks, &plan.components)?;
         self.checks.refuse_unread_params(&plan, Some(run.dir.root()))?;
+        plan.problems.extend(source::problem(run));
         Ok(plan)
     }
 }

@@ -16,7 +16,7 @@ use tallyho_core::{
 use super::{origins, rules};
 use crate::{coordinator::TermPlan, intake, node::checker::Inspector};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CheckChanges {
     /// Each `FILE` or `NAME=FILE`.
     pub validators: Vec<String>,
@@ -30,6 +30,10 @@ pub struct CheckChanges {
 }
 
 impl CheckChanges {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Lays the flags over the checks in `plan`, and adds the files that they name to its components.
     ///
     /// A malformed validator is refused only under `vet`. Otherwise it costs a run its pass, and none of its work.

@@ -9,7 +9,7 @@ use tallyho_core::{
     rundir::files,
 };
 
-use super::Preview;
+use super::{Handed, Preview};
 use crate::{
     coordinator::Conclusion,
     view::{self, Causes, Life, page},
@@ -49,7 +49,8 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 pub enum Done {
-    Previewed(Preview),
+    Previewed(Box<Preview>),
+    Handed(Handed),
     Closed(Box<Closing>),
 }
 

@@ -1,10 +1,12 @@
 //! What each command decides: from what the user asks for to a term, a request or a batch job.
 
+mod asking;
 mod audit;
 mod cancel;
 mod checks;
 mod closing;
 mod demo;
+mod handover;
 mod launcher;
 mod origins;
 mod preview;
@@ -13,9 +15,13 @@ mod redo;
 mod resume;
 mod rules;
 mod runner;
+mod same_job;
+mod setup;
 mod shadow;
+mod source;
 mod start;
 pub mod submit;
+mod update;
 mod waive;
 mod work;
 
@@ -24,6 +30,7 @@ pub use cancel::Cancel;
 pub use checks::CheckChanges;
 pub use closing::{Closing, Done, Exit, describe};
 pub use demo::demo;
+pub use handover::Handed;
 pub use launcher::{LaunchChoice, Scope};
 pub use preview::{FirstItem, Preview};
 pub use profile::Profile;
@@ -31,5 +38,6 @@ pub use redo::Redo;
 pub use resume::Resume;
 pub use runner::runtime;
 pub use start::{JobRequest, Start};
+pub use update::Updating;
 pub use waive::Waive;
 pub use work::{Work, Workers};

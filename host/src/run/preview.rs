@@ -3,7 +3,11 @@
 use serde::Serialize;
 use tallyho_core::model::{Item, ItemId, Job};
 
-use crate::{coordinator::TermPlan, node::program};
+use crate::{
+    coordinator::TermPlan,
+    intake::{Change, Changes, FIRST},
+    node::program,
+};
 
 /// What `--dry-run` prints.
 #[derive(Serialize)]
@@ -14,10 +18,38 @@ pub struct Preview {
     pub items: u32,
     /// The finished ones among them.
     pub redo: Vec<ItemId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<ChangeList>,
     pub workers: Option<usize>,
     pub placement: Option<String>,
     pub validators: Vec<String>,
     pub first: Vec<FirstItem>,
+}
+
+/// What an update would do.
+#[derive(Clone, Serialize)]
+pub struct ChangeList {
+    pub added: Vec<ItemId>,
+    pub changed: Vec<ItemId>,
+    pub retired: Vec<ItemId>,
+    /// Of those that would run.
+    #[serde(skip)]
+    pub first: Vec<Item>,
+}
+
+impl ChangeList {
+    pub fn of(changes: &mut Changes) -> anyhow::Result<Self> {
+        let first = changes.first(FIRST)?;
+        let ids = |kinds: &[Change]| {
+            changes.list.iter().filter(|it| kinds.contains(&it.change)).map(|it| it.id.clone()).collect()
+        };
+        Ok(Self {
+            added: ids(&[Change::Added, Change::Replanned]),
+            changed: ids(&[Change::Edited, Change::InputChanged]),
+            retired: ids(&[Change::Removed]),
+            first,
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -41,6 +73,7 @@ impl Preview {
             total,
             items,
             redo: Vec::new(),
+            update: None,
             workers: None,
             placement: None,
             validators: plan.checks.validators.iter().map(|validator| validator.name.clone()).collect(),

@@ -11,17 +11,16 @@ use tallyho_core::{
     model::Refusal,
     rundir::{
         RunDir,
-        control::{self, Ask, Request, Ticket},
+        control::{Ask, Ticket},
     },
 };
 
+use super::asking::{self, Answer};
 use crate::view::{
     Life, State,
     capture::{Captured, Follower},
 };
 
-/// For an answer, which a shared file system may be slow to show.
-const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(200);
 
 pub struct Profile {
@@ -56,26 +55,13 @@ impl Profile {
 
     /// Gives the ticket of a request that was granted.
     fn ask(&self, dir: &RunDir, owner: &Owner) -> Result<Ticket, Refusal> {
-        let request = Request { term: owner.term, ask: Ask::Profile(self.time) };
-        let ticket = control::send(dir, &request).map_err(|error| Refusal::new(error.to_string()))?;
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let is_over = owner.has_left(dir);
-            let why = match ticket.take_reply(dir).map(|reply| reply.refusal) {
-                Some(None) => return Ok(ticket),
-                Some(Some(why)) => {
-                    return Err(Refusal::new(format!("the request was refused: {why}"))
-                        .hint("ask again when that has ended"));
-                }
-                None if is_over => "the run ended before it saw the request".into(),
-                None if Instant::now() > deadline => format!("{owner} has not answered the request"),
-                None => {
-                    thread::sleep(POLL / 10);
-                    continue;
-                }
-            };
-            ticket.withdraw(dir);
-            return Err(Refusal::new(why));
+        match asking::ask(dir, owner, Ask::Profile(self.time))? {
+            Answer::Granted(ticket) => Ok(ticket),
+            Answer::Denied(why) => {
+                Err(Refusal::new(format!("the request was refused: {why}"))
+                    .hint("ask again when that has ended"))
+            }
+            Answer::Left => Err(Refusal::new("the run ended before it saw the request")),
         }
     }
 

@@ -1,12 +1,17 @@
 //! Chooses the items that `resume --redo` reopens.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use tallyho_core::{
     ledger::{Flight, Run, drift::Recorded},
-    model::{Digest, ItemIndex, Problem},
+    model::{Digest, ItemIndex, Problem, Refusal},
     rundir::Stamps,
 };
+
+use crate::intake::manifest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Redo {
@@ -75,4 +80,22 @@ pub fn stale_checkpoints(
         }
     }
     Ok(stale.into_iter().collect())
+}
+
+/// The items that the file of `--redo-ids` names.
+pub fn find_ids(run: &Run, path: &Path) -> anyhow::Result<Vec<ItemIndex>> {
+    let lines = manifest::read_lines(path)?;
+    let mut unknown: BTreeSet<&str> = lines.iter().map(|(_, id)| id.as_str()).collect();
+    let mut found = run.find(|id| unknown.remove(id))?;
+    // Spaces around an id are stray, unless an item has them too.
+    let mut trimmed: BTreeSet<&str> = unknown.iter().map(|id| id.trim()).collect();
+    found.extend(run.find(|id| trimmed.remove(id))?);
+    let mut faults =
+        lines.iter().filter(|(_, id)| unknown.contains(id.as_str()) && trimmed.contains(id.trim()));
+    let Some((line, id)) = faults.next() else { return Ok(found) };
+    let more =
+        Some(faults.count()).filter(|&more| more > 0).map(|more| format!(", nor those on {more} more lines"));
+    let message =
+        format!("{} line {line}: the run has no item {id:?}{}", path.display(), more.unwrap_or_default());
+    Err(Refusal::new(message).hint("give one id a line, as `tallyho records` shows them").into())
 }

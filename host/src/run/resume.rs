@@ -2,10 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    env, io,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use tallyho_core::{
@@ -14,18 +11,19 @@ use tallyho_core::{
 };
 
 use super::{
-    Closing, Done, LaunchChoice, Preview, Work, checks,
+    CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Updating, Work, checks,
+    handover::{self, Handover},
+    preview::ChangeList,
     redo::{self, Redo},
     runner::TermRunner,
+    setup,
+    source::{self, OnEdits},
     start::ProgramCheck,
 };
 use crate::{
     coordinator::{self, Conclusion, TermPlan},
-    intake::{self, manifest},
-    launch::{
-        TimeLimit,
-        slurm::{SetupFile, Submission},
-    },
+    intake::{self, Changes},
+    launch::{TimeLimit, slurm::Submission},
     node::program,
 };
 
@@ -35,9 +33,21 @@ pub struct Resume {
     pub redo: Vec<Redo>,
     pub redo_ids: Option<PathBuf>,
     pub keep_stale: bool,
+    pub update: Option<Updating>,
+    pub on_edits: OnEdits,
+    /// The source is not read yet, as a job that has yet to run will change it.
+    pub is_deferred: bool,
+    pub checks: CheckChanges,
     pub no_setup: bool,
     pub work: Work,
     pub launcher: LaunchChoice,
+}
+
+/// A term that has been checked.
+pub struct Planned {
+    pub plan: TermPlan,
+    /// Under `--dry-run`.
+    changes: Option<ChangeList>,
 }
 
 impl Resume {
@@ -46,47 +56,51 @@ impl Resume {
         Self { dir: dir.to_owned(), work: work.clone(), launcher: launcher.clone(), ..Self::default() }
     }
 
+    pub fn redoes(&self) -> bool {
+        !self.redo.is_empty() || self.redo_ids.is_some()
+    }
+
+    fn redoes_stale(&self) -> bool {
+        self.redo.iter().any(|kind| matches!(kind, Redo::Stale | Redo::All))
+    }
+
     pub fn run(&self) -> anyhow::Result<Done> {
         self.launcher.check_alone()?;
-        let run = Run::open(&self.dir)?;
+        self.go_on(Run::open(&self.dir)?)
+    }
+
+    pub(super) fn go_on(&self, run: Run) -> anyhow::Result<Done> {
+        let (run, changes) = match &self.update {
+            _ if self.work.dry_run => (run, None),
+            None => coordinator::check_vacant(&run).map(|()| (run, None))?,
+            Some(updating) => match handover::offer(self, updating, run)? {
+                Handover::Done(handed) => return Ok(Done::Handed(handed)),
+                Handover::Vacant(run, changes) => (*run, changes),
+            },
+        };
         let submission = Submission::of(&run.dir)?;
-        if !self.work.dry_run {
-            coordinator::check_vacant(&run)?;
-            submission
-                .iter()
-                .try_for_each(|submission| super::launcher::check_not_queued(&run.dir, submission))?;
+        if let Some(submission) = submission.as_ref().filter(|_| !self.work.dry_run) {
+            super::launcher::check_not_queued(&run.dir, submission)?;
         }
-        let has_work = run.ledger.counts.pending() > 0 || !self.redo.is_empty() || self.redo_ids.is_some();
-        if let Some(setup) = submission.and_then(|it| it.setup).filter(|_| has_work && !self.no_setup) {
-            return Err(start_again_after(&setup)?.into());
+        let may_have_work = run.ledger.counts.pending() > 0 || self.redoes() || self.updating(&run).is_some();
+        if let Some(setup) = submission.and_then(|it| it.setup).filter(|_| may_have_work && !self.no_setup) {
+            return Err(setup::start_again_after(&setup)?.into());
         }
-        let plan = self.plan(&run, ProgramCheck::Now)?;
+        let planned = self.plan_with(&run, ProgramCheck::Now, changes.map(|changes| *changes))?;
         if self.work.dry_run {
-            return Ok(Done::Previewed(self.runner(&run, &plan)?.preview(self.preview(&run, &plan)?)));
+            let preview = self.runner(&run, &planned.plan)?.preview(planned.preview(&run)?);
+            return Ok(Done::Previewed(preview.into()));
         }
-        Ok(Done::Closed(Closing::store(self.conduct(run, plan, None)?).into()))
+        Ok(Done::Closed(Closing::store(self.conduct(run, planned.plan, None)?).into()))
+    }
+
+    /// A run without items has yet to read its source.
+    fn updating(&self, run: &Run) -> Option<Updating> {
+        self.update.clone().or_else(|| (run.ledger.counts.total == 0).then(Updating::default))
     }
 
     fn runner(&self, run: &Run, plan: &TermPlan) -> anyhow::Result<TermRunner> {
-        let has_work = run.ledger.counts.pending() > 0 || !redone(plan).is_empty();
-        TermRunner::choose(&run.spec.job, &plan.settings, has_work, &self.launcher)
-    }
-
-    pub fn preview(&self, run: &Run, plan: &TermPlan) -> anyhow::Result<Preview> {
-        let redone = redone(plan);
-        let pending = run.ledger.items().filter(|(_, item)| item.current.is_none()).map(|(index, _)| index);
-        let first = redone
-            .iter()
-            .copied()
-            .chain(pending)
-            .take(intake::FIRST)
-            .map(|index| Ok(run.items.get(index)?.parsed()));
-        let first = first.collect::<anyhow::Result<Vec<_>>>()?;
-        let due = run.ledger.counts.pending() + redone.len() as u32;
-        let mut preview = Preview::new(&run.spec.job, plan, run.items.count(), due, &first);
-        preview.redo =
-            redone.iter().map(|&index| Ok(run.items.get(index)?.id)).collect::<anyhow::Result<_>>()?;
-        Ok(preview)
+        TermRunner::choose(&run.spec.job, &plan.settings, due(run, plan) > 0, &self.launcher)
     }
 
     pub fn conduct(
@@ -104,37 +118,57 @@ impl Resume {
         runner.conduct(run, plan, signals)
     }
 
-    /// For a batch job, which reads the ids when it starts.
-    pub fn check_readable_later(&self) -> Result<(), Refusal> {
-        match &self.redo_ids {
-            Some(path) if path.starts_with("/dev") || path == "-" || (path.exists() && !path.is_file()) => {
-                Err(Refusal::new(format!("a batch job cannot read --redo-ids {}", path.display()))
-                    .hint("put the ids in a file"))
-            }
-            _ => Ok(()),
-        }
+    pub fn plan(&self, run: &Run, check: ProgramCheck) -> anyhow::Result<Planned> {
+        self.plan_with(run, check, None)
     }
 
-    pub fn plan(&self, run: &Run, check: ProgramCheck) -> anyhow::Result<TermPlan> {
+    /// `known` are the changes of the update, if they have been worked out.
+    fn plan_with(&self, run: &Run, check: ProgramCheck, known: Option<Changes>) -> anyhow::Result<Planned> {
+        if self.keep_stale && self.redo.contains(&Redo::Stale) {
+            return Err(Refusal::new(format!("--keep-stale contradicts {}", self.redo_flags())).into());
+        }
         let mut plan = TermPlan::continuing(run, TermKind::Resume);
         self.work.apply(&mut plan, &run.spec.job)?;
-        checks::verify_components(run, &plan.checks, &[])?;
+        if !self.checks.is_empty() {
+            self.checks.apply(&mut plan, self.work.dry_run)?;
+            self.checks.refuse_unread_params(&plan, Some(run.dir.root()))?;
+        }
+        checks::verify_components(run, &plan.checks, &plan.components)?;
         super::origins::warn_of_changes(&plan.checks, &run.dir);
-        let redoes = !self.redo.is_empty() || self.redo_ids.is_some();
+        let mut changes = match self.updating(run) {
+            _ if known.is_some() || self.is_deferred => known,
+            Some(updating) => Some(updating.changes(run, self.work.dry_run)?),
+            None if self.redoes_stale() && !self.keep_stale => source::edits(run)?,
+            None => {
+                let noticed = source::notice(run, self.on_edits, self.keep_stale);
+                // --keep-stale would accept a changed program too, so the user must hear of both.
+                if noticed.is_err()
+                    && let Err(other) = self.choose_work(run, check, &mut plan)
+                {
+                    Exit::explaining(&other);
+                }
+                plan.keep_source = noticed?;
+                None
+            }
+        };
+        plan.update = changes.as_mut().map(|changes| changes.update(run)).transpose()?.flatten();
+        self.choose_work(run, check, &mut plan)?;
+        let changes = changes.as_mut().filter(|_| self.work.dry_run).map(ChangeList::of).transpose()?;
+        Ok(Planned { plan, changes })
+    }
+
+    /// Looks at the program, and decides which finished items run again.
+    fn choose_work(&self, run: &Run, check: ProgramCheck, plan: &mut TermPlan) -> anyhow::Result<()> {
+        let redoes = self.redoes();
         plan.program = match &run.spec.job {
             Job::Program(_) if check == ProgramCheck::InJob => None,
-            Job::Program(program) if redoes || run.ledger.counts.pending() > 0 => {
+            Job::Program(program) if redoes || due(run, plan) > 0 => {
                 program::check_run_folder(program, run.dir.root())?;
                 run.dir.secrets(program)?;
                 Some(program::survey(program, run.program_past())?)
             }
             // With nothing to run, the program need not be there.
             Job::Program(program) => program::review(program, run.program_past(), false).ok(),
-            Job::Workload(_) if self.keep_stale => {
-                return Err(
-                    Refusal::new("--keep-stale would be ignored: a workload never changes in a run").into()
-                );
-            }
             Job::Workload(_) => None,
         };
         let mut versions = run.ledger.program.clone();
@@ -146,12 +180,14 @@ impl Resume {
         let mut redo: BTreeSet<ItemIndex> = redo::select(run, &self.redo, version)?.into_iter().collect();
         if let Some(path) = &self.redo_ids {
             redo.extend(
-                find_ids(run, path)?.into_iter().filter(|&index| run.ledger.current(index).is_some()),
+                redo::find_ids(run, path)?.into_iter().filter(|&index| run.ledger.current(index).is_some()),
             );
         }
-        self.settle_stale(run, &mut plan, &versions, &redo)?;
+        let leaving = leaving(run, plan);
+        redo.retain(|item| !leaving.contains(item));
+        self.settle_stale(run, plan, &versions, &redo, &leaving)?;
         plan.redo = redoes.then(|| (redo.into_iter().collect(), self.redo_flags()));
-        Ok(plan)
+        Ok(())
     }
 
     /// Decides what becomes of the outcomes and checkpoints of other versions. Results are never mixed unasked.
@@ -161,18 +197,19 @@ impl Resume {
         plan: &mut TermPlan,
         versions: &Versions,
         redo: &BTreeSet<ItemIndex>,
+        leaving: &BTreeSet<ItemIndex>,
     ) -> anyhow::Result<()> {
-        let redoes_stale = self.redo.iter().any(|kind| matches!(kind, Redo::Stale | Redo::All));
-        if self.keep_stale && redoes_stale {
-            return Err(Refusal::new(format!("--keep-stale contradicts {}", self.redo_flags())).into());
-        }
         let ledger = &run.ledger;
-        let staying = ledger.outcomes().filter(|(index, current)| current.succeeded && !redo.contains(index));
+        let staying = ledger.outcomes().filter(|(index, current)| {
+            current.succeeded && !redo.contains(index) && !leaving.contains(index)
+        });
         let stale = staying.filter_map(|(_, current)| ledger.stale_version(current, versions.digest()));
         let stale: Vec<Digest> = stale.filter(|&version| !ledger.is_kept(version)).collect();
         let mut saved = redo::stale_checkpoints(run, versions.digest())?;
-        saved.retain(|(item, _)| ledger.current(*item).is_none() || redo.contains(item));
-        if redoes_stale {
+        saved.retain(|(item, _)| {
+            !leaving.contains(item) && (ledger.current(*item).is_none() || redo.contains(item))
+        });
+        if self.redoes_stale() {
             plan.afresh = saved.drain(..).map(|(item, _)| item).collect();
         }
         let mixed = BTreeSet::from_iter(
@@ -198,7 +235,10 @@ impl Resume {
             None => format!("input-changed: {made} was made from inputs that have changed since"),
         };
         Err(Refusal::new(message)
-            .hint("run them again with --redo stale, or accept them with --keep-stale")
+            .hint(format!(
+                "run them again with `{} --redo stale`, or accept them with --keep-stale",
+                run.dir.command("resume")
+            ))
             .into())
     }
 
@@ -208,45 +248,40 @@ impl Resume {
     }
 }
 
-/// Becomes bash, which sources the `setup` and then becomes this command again. Gives the error if it cannot.
-fn start_again_after(setup: &SetupFile) -> io::Result<Refusal> {
-    tracing::info!("sourcing {}, as this run's jobs do; --no-setup goes without", setup.file);
-    // The setup is to find no arguments, and to print nothing among the results.
-    let script = format!(
-        "__tallyho=(\"$@\"); set --\n{{\n{}}} >&2 </dev/null\ncd \"${{__tallyho[0]}}\" && exec \"${{__tallyho[@]:1}}\"",
-        setup.lines()
-    );
-    let mut words = Vec::from_iter(env::args_os().skip(1));
-    words.insert(
-        words.iter().position(|word| word == "resume").map_or(0, |verb| verb + 1),
-        "--no-setup".into(),
-    );
-    let mut bash = Command::new("bash");
-    let error = bash
-        .args(["-c", &script, "bash"])
-        .args([env::current_dir()?, env::current_exe()?])
-        .args(words)
-        .exec();
-    Ok(Refusal::new(format!("cannot start bash for the run's --setup: {error}")))
+impl Planned {
+    pub fn preview(&self, run: &Run) -> anyhow::Result<Preview> {
+        let (Self { plan, changes }, ledger) = (self, &run.ledger);
+        let (redone, leaving) = (redone(plan), leaving(run, plan));
+        let pending =
+            ledger.indices().filter(|index| ledger.current(*index).is_none() && !leaving.contains(index));
+        let first = redone.iter().copied().chain(pending).map(|index| Ok(run.items.get(index)?.parsed()));
+        let first = first.chain(changes.iter().flat_map(|changes| changes.first.clone()).map(Ok));
+        let first = first.take(intake::FIRST).collect::<anyhow::Result<Vec<_>>>()?;
+        let total = ledger.counts.total - leaving.len() as u32 + coming(plan);
+        Ok(Preview {
+            redo: redone.iter().map(|&index| Ok(run.items.get(index)?.id)).collect::<anyhow::Result<_>>()?,
+            update: changes.clone(),
+            ..Preview::new(&run.spec.job, plan, total, due(run, plan), &first)
+        })
+    }
+}
+
+/// How many items will be pending when the term begins.
+fn due(run: &Run, plan: &TermPlan) -> u32 {
+    let dropped = leaving(run, plan).into_iter().filter(|&item| run.ledger.current(item).is_none()).count();
+    run.ledger.counts.pending() - dropped as u32 + coming(plan) + redone(plan).len() as u32
+}
+
+fn coming(plan: &TermPlan) -> u32 {
+    plan.update.as_ref().map_or(0, |(update, _)| update.chunk.count)
+}
+
+/// The items that the plan's update replaces or retires.
+fn leaving(run: &Run, plan: &TermPlan) -> BTreeSet<ItemIndex> {
+    let places = plan.update.iter().flat_map(|(update, _)| update.places.iter().chain(&update.retired));
+    places.map(|&place| run.ledger.holder(place)).filter(|&item| run.ledger.is_active(item)).collect()
 }
 
 fn redone(plan: &TermPlan) -> &[ItemIndex] {
     plan.redo.as_ref().map_or(&[], |(items, _)| items)
-}
-
-fn find_ids(run: &Run, path: &Path) -> anyhow::Result<Vec<ItemIndex>> {
-    let lines = manifest::read_lines(path)?;
-    let mut unknown: BTreeSet<&str> = lines.iter().map(|(_, id)| id.as_str()).collect();
-    let mut found = run.items.find(|id| unknown.remove(id))?;
-    // Spaces around an id are stray, unless an item has them too.
-    let mut trimmed: BTreeSet<&str> = unknown.iter().map(|id| id.trim()).collect();
-    found.extend(run.items.find(|id| trimmed.remove(id))?);
-    let mut faults =
-        lines.iter().filter(|(_, id)| unknown.contains(id.as_str()) && trimmed.contains(id.trim()));
-    let Some((line, id)) = faults.next() else { return Ok(found) };
-    let more =
-        Some(faults.count()).filter(|&more| more > 0).map(|more| format!(", nor those on {more} more lines"));
-    let message =
-        format!("{} line {line}: the run has no item {id:?}{}", path.display(), more.unwrap_or_default());
-    Err(Refusal::new(message).hint("give one id a line, as `tallyho records` shows them").into())
 }

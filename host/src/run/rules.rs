@@ -31,7 +31,11 @@ pub fn apply(
     for code in earlier_lines.filter(|code| !lines.is_empty() && !lines.contains(code)) {
         tracing::info!("--rule replaces the earlier `{code}`");
     }
-    if file.is_some() && checks.rules.iter().any(|set| set.is_file) {
+    let text = file.map(manifest::read_text).transpose()?;
+    let is_replaced = |set: &RuleSet| {
+        set.is_file && text.as_ref().is_some_and(|text| Digest::of(text.as_bytes()) != set.text)
+    };
+    if checks.rules.iter().any(is_replaced) {
         tracing::info!("--rules replaces all the rules of the earlier file");
     }
     checks.rules.retain(|set| if set.is_file { file.is_none() } else { lines.is_empty() });
@@ -39,8 +43,7 @@ pub fn apply(
     checks.validators.push(Component { name: Checks::RULES.into(), sha256: Digest::of(bundled::RULES) });
     plan.components.push(bundled::RULES.to_vec());
 
-    if let Some(path) = file {
-        let text = manifest::read_text(path)?;
+    if let Some((path, text)) = file.zip(text) {
         let folder =
             path.canonicalize().ok().filter(|path| path.is_file()).map(|path| path.with_file_name(""));
         add(plan, &path.display().to_string(), text, Some(&folder.unwrap_or_default()), inspector)?;

@@ -28,7 +28,7 @@ impl Shadow {
         if let Ok(summary) = fs::read(original.summary()) {
             fs::write(dir.summary(), summary)?;
         }
-        for name in ["run.json", "items.jsonl", "outputs", RunDir::RESULTS] {
+        for name in ["run.json", "items.jsonl", RunDir::UPDATES, "outputs", RunDir::RESULTS] {
             symlink(original.join(name), dir.join(name))?;
         }
         for name in ["journal", "components"] {

@@ -8,10 +8,13 @@ use tallyho_core::{
     rundir::{FrozenItems, Reservation, RunDir, Spec},
 };
 
-use super::{CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Work, runner::TermRunner};
+use super::{
+    CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Resume, Updating, Work, runner::TermRunner,
+    same_job,
+};
 use crate::{
     coordinator::TermPlan,
-    intake::{self, Intake, Options, Request},
+    intake::{self, Intake, OnBadInput, Options, Request, manifest::Source},
     node::program,
 };
 
@@ -20,6 +23,8 @@ pub struct Start {
     pub job: JobRequest,
     pub items: Request,
     pub out: PathBuf,
+    /// A run that is there already is updated. The source is that of `items`.
+    pub update: Option<Updating>,
     pub work: Work,
     pub launcher: LaunchChoice,
     pub checks: CheckChanges,
@@ -44,38 +49,87 @@ pub enum ProgramCheck {
 impl Start {
     pub fn run(&self) -> anyhow::Result<Done> {
         self.launcher.check_alone()?;
-        let new = self.prepare(ProgramCheck::Now).inspect_err(|first| self.tell_hidden_faults(first))?;
+        if let Some(run) = self.run_to_update()? {
+            return self.as_resume().go_on(run);
+        }
+        let new =
+            self.prepare(ProgramCheck::Now, false).inspect_err(|first| self.tell_hidden_faults(first))?;
         let runner = TermRunner::choose(&new.intake.job, &new.plan.settings, true, &self.launcher)?;
         runner.vet_kernels(new.intake.kernels.clone())?;
         if self.work.dry_run {
-            return Ok(Done::Previewed(runner.preview(new.preview())));
+            return Ok(Done::Previewed(runner.preview(new.preview()).into()));
         }
         new.conduct(RunDir::at(&self.out)?.reserve()?, runner)
     }
 
-    pub(super) fn prepare(&self, check: ProgramCheck) -> anyhow::Result<NewRun> {
+    /// How the work goes on once there is a run.
+    pub(super) fn as_resume(&self) -> Resume {
+        let plain = Resume::plain(&self.out, &self.work, &self.launcher);
+        let Some(updating) = self.update.clone() else { return plain };
+        let (source, on_bad_input) = (Some(self.items.source.clone()), Some(self.items.on_bad_input));
+        Resume {
+            update: Some(Updating { source, on_bad_input, ..updating }),
+            checks: self.checks.clone(),
+            no_setup: true,
+            ..plain
+        }
+    }
+
+    /// Under `--update`, the run that is there, if it has this job.
+    pub(super) fn run_to_update(&self) -> anyhow::Result<Option<Run>> {
+        if self.update.is_none() || !RunDir::at(&self.out)?.has_run() {
+            return Ok(None);
+        }
+        let run = Run::open(&self.out)?;
+        match &self.job {
+            JobRequest::Workload { name, options } => same_job::check_workload(&run, name, options)?,
+            JobRequest::Program { typed, gpus_per_item } => {
+                let (program, secrets) = complete(typed)?;
+                same_job::check_program(
+                    &run,
+                    &intake::with_input_of(&self.items.source, program),
+                    *gpus_per_item,
+                )?;
+                // A token may have been renewed since.
+                if !secrets.is_empty() && !self.work.dry_run {
+                    run.dir.store_secrets(&secrets).map_err(|error| Refusal::new(error.to_string()))?;
+                }
+            }
+        }
+        Ok(Some(run))
+    }
+
+    /// For a job that `waits` for others, which may make its source. The run then has no items until the job starts.
+    pub(super) fn prepare(&self, check: ProgramCheck, waits: bool) -> anyhow::Result<NewRun> {
         let dir = RunDir::at(&self.out)?;
         dir.check_vacant()?;
-        let request = Request { every_fault: self.work.dry_run, ..self.items.clone() };
-        let (typed, gpus_per_item) = match &self.job {
-            JobRequest::Program { typed, gpus_per_item } => (typed, *gpus_per_item),
-            JobRequest::Workload { name, options } => {
-                let intake = intake::for_workload(name, &request, options)?;
-                return NewRun::plan(intake, Settings::default(), &self.work, &self.checks);
-            }
-        };
-        let (program, secrets) = complete(typed)?;
-        program::check_run_folder(&program, dir.root())?;
-        for warning in program::warnings(&program) {
-            tracing::warn!("{warning}");
+        let Request { source, cwd, .. } = &self.items;
+        let is_deferred =
+            waits && source.listing(cwd).is_some() && !matches!(source, Source::Range(_) | Source::Grid(_));
+        if is_deferred && matches!(source, Source::File(_)) && !source.is_absent(cwd) {
+            self.read(&Request { on_bad_input: OnBadInput::Fail, ..self.items.clone() })?;
         }
-        let (intake, settings) =
-            (intake::for_program(program, &request)?, Settings { gpus_per_item, ..Settings::default() });
-        let mut new = NewRun { secrets, ..NewRun::plan(intake, settings, &self.work, &self.checks)? };
+        let request = Request { every_fault: self.work.dry_run, is_deferred, ..self.items.clone() };
+        let (mut settings, mut secrets) = (Settings::default(), Secrets::default());
+        if let JobRequest::Program { typed, gpus_per_item } = &self.job {
+            let program;
+            ((program, secrets), settings.gpus_per_item) = (complete(typed)?, *gpus_per_item);
+            program::check_run_folder(&program, dir.root())?;
+            program::warnings(&program).into_iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        let mut new =
+            NewRun { secrets, ..NewRun::plan(self.read(&request)?, settings, &self.work, &self.checks)? };
         if let (Job::Program(program), ProgramCheck::Now) = (&new.intake.job, check) {
             new.plan.program = Some(program::survey(program, Past::default())?);
         }
         Ok(new)
+    }
+
+    fn read(&self, request: &Request) -> anyhow::Result<Intake> {
+        match &self.job {
+            JobRequest::Workload { name, options } => intake::for_workload(name, request, options),
+            JobRequest::Program { typed, .. } => intake::for_program(complete(typed)?.0, request),
+        }
     }
 
     /// Checking ends at the `first` refusal, and `--dry-run` is to list every fault.
@@ -168,13 +222,13 @@ impl NewRun {
 
     /// Fills the run folder, which can be resumed from then on.
     pub fn store(self, place: Reservation) -> anyhow::Result<(RunDir, TermPlan)> {
-        let (Intake { job, options, items, origin, .. }, mut plan) = (self.intake, self.plan);
+        let (Intake { job, options, items, origin, source, .. }, mut plan) = (self.intake, self.plan);
         let spec = Spec {
             version: VERSION.into(),
             created_at: jiff::Timestamp::now(),
             job,
             options,
-            items: FrozenItems { origin, count: items.count, sha256: items.sha256 },
+            items: FrozenItems { origin, count: items.count, sha256: items.sha256, source },
             checks: plan.checks.clone(),
             settings: plan.settings.clone(),
         };

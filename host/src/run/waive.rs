@@ -11,7 +11,7 @@ use tallyho_core::{
     rundir::host_name,
 };
 
-use super::{Closing, Done, Resume};
+use super::{Closing, Done, Resume, source::OnEdits};
 use crate::coordinator;
 
 const REASON_LIMIT: usize = 4096;
@@ -36,14 +36,20 @@ impl Waive {
         let has_finalizer = conclusion.run.workload().is_some_and(|workload| workload.has_finalizer);
         if has_finalizer && conclusion.summary.status == RunStatus::Passed {
             // A run that has passed has its results.
-            return Resume { dir: self.dir.clone(), no_setup: true, ..Resume::default() }.run();
+            return Resume {
+                dir: self.dir.clone(),
+                no_setup: true,
+                on_edits: OnEdits::Ignore,
+                ..Resume::default()
+            }
+            .run();
         }
         Ok(Done::Closed(Closing::store(conclusion).into()))
     }
 
     fn find(&self, run: &Run) -> anyhow::Result<Vec<ItemIndex>> {
         let mut unknown = BTreeSet::from_iter(self.ids.iter().map(String::as_str));
-        let found = run.items.find(|id| unknown.remove(id))?;
+        let found = run.find(|id| unknown.remove(id))?;
         let Some(id) = unknown.first() else { return Ok(found) };
         let hint = format!("`{} --failed --problems` lists those with faults", run.dir.command("records"));
         Err(Refusal::new(format!("the run has no item {id:?}")).hint(hint).into())

@@ -94,6 +94,7 @@ fn remedy(run: &Run, cause: &Cause) -> Option<(&'static str, String, &'static st
         Code::InputChanged | Code::ProgramChanged => {
             ("resume", "--redo stale".into(), "run the stale items again")
         }
+        Code::UpstreamChanged => ("resume", "--update".into(), "follow the run that the items come from"),
         // The SDK and the Python helper name the flag when its value cannot be used.
         Code::ValidatorTrap if cause.gist.contains("--validator-set ") => {
             let key = checks.params.keys().find(|key| {

@@ -42,8 +42,13 @@ pub fn closing(run: &Run, summary: &Summary, causes: &Causes, has_page: bool) ->
 pub fn outcome(run: &Run, summary: &Summary) -> Vec<String> {
     let (ink, word) = verdict(summary.status);
     let effort = effort(run).map(|effort| Ink::Faint.on(effort));
-    let notes =
-        stop(summary).into_iter().chain(effort).chain(parameters(run)).chain(validator_changes(summary));
+    let update = words::changes(summary.update).map(|changes| format!("updated: {changes}"));
+    let notes = stop(summary)
+        .into_iter()
+        .chain(update)
+        .chain(effort)
+        .chain(parameters(run))
+        .chain(validator_changes(summary));
     let verdict = format!("{} {}", ink.bold(format!("{word}:")), tally(summary));
     [verdict].into_iter().chain(notes.map(|note| format!("  {note}"))).collect()
 }
@@ -65,6 +70,7 @@ pub fn verdict(status: RunStatus) -> (Ink, &'static str) {
 pub fn tally(summary: &Summary) -> String {
     let counts = summary.counts;
     let mut parts = vec![match counts.total {
+        0 => "its source has not been read yet".to_owned(),
         1 if counts.succeeded == 1 => "the one item succeeded".to_owned(),
         total @ 2.. if counts.succeeded == total => format!("all {} succeeded", words::count(total, "item")),
         total => format!("{} of {} succeeded", words::number(counts.succeeded), words::count(total, "item")),

@@ -46,12 +46,12 @@ struct Differing {
 impl Diff {
     pub fn of(a: &Run, b: &Run, tolerance: f64) -> anyhow::Result<Self> {
         let names = [a, b].map(|run| words::line(&run.dir.given().to_string_lossy(), 200));
-        let (mut in_b, mut indices) = (HashMap::new(), b.items.indices());
-        b.items.find(|id| in_b.insert(id.to_owned(), indices.next()).is_some())?;
+        let mut in_b = HashMap::new();
+        b.see_ids(|index, id| _ = in_b.insert(id, index))?;
         let (mut items, mut alike) = (Vec::new(), 0);
-        for index in a.items.indices() {
+        for index in a.ledger.indices() {
             let id = a.items.get(index)?.id;
-            let mut differences = match in_b.remove(id.as_str()).flatten() {
+            let mut differences = match in_b.remove(id.as_str()) {
                 Some(other) => of_item((a, index), (b, other), tolerance)?,
                 None => vec![format!("it is only in {}", names[0])],
             };
@@ -61,7 +61,7 @@ impl Diff {
                 false => items.push(Differing { id, differences }),
             }
         }
-        for index in BTreeSet::from_iter(in_b.into_values().flatten()) {
+        for index in BTreeSet::from_iter(in_b.into_values()) {
             items.push(Differing {
                 id: b.items.get(index)?.id,
                 differences: vec![format!("it is only in {}", names[1])],

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tallyho_core::{
-    ledger::Run,
+    ledger::{Flight, Run},
     model::{
         AttemptId, LogRange, Refusal, SlotId,
         event::{Event, Started},
@@ -29,9 +29,8 @@ type Whereabouts = (AttemptId, SlotId, LogRange);
 /// Of the item's latest attempt, unless another is `wanted`.
 pub fn of(dir: RunDir, id: &str, wanted: Option<u32>) -> anyhow::Result<Log> {
     let (run, found) = attempts_of(dir, id)?;
-    if found.is_empty() && run.items.find_one(id)?.is_none() {
-        let hint = format!("`{}` lists the ids", run.dir.command("records"));
-        return Err(Refusal::new(format!("the run has no item {id:?}")).hint(hint).into());
+    if found.is_empty() {
+        check_id(&run, id)?;
     }
     let attempts = found.keys().last().copied().unwrap_or(0);
     let attempt = wanted.unwrap_or(attempts);
@@ -47,6 +46,12 @@ pub fn of(dir: RunDir, id: &str, wanted: Option<u32>) -> anyhow::Result<Log> {
         }
     };
     Ok(Log { attempt, attempts, output })
+}
+
+pub fn check_id(run: &Run, id: &str) -> anyhow::Result<()> {
+    let hint = || format!("`{}` lists the ids", run.dir.command("records"));
+    anyhow::ensure!(run.has_had(id)?, Refusal::new(format!("the run has no item {id:?}")).hint(hint()));
+    Ok(())
 }
 
 fn attempts_of(dir: RunDir, id: &str) -> anyhow::Result<(Run, BTreeMap<u32, Whereabouts>)> {
@@ -65,11 +70,11 @@ fn attempts_of(dir: RunDir, id: &str) -> anyhow::Result<(Run, BTreeMap<u32, Wher
         }
         _ => {}
     })?;
-    for Started { item, attempt, number, slot, log, .. } in
-        run.ledger.flights.running().map(|flight| flight.started)
-    {
-        if run.items.get(item)?.id.as_str() == id {
-            attempts.insert(number, (attempt, slot, LogRange(log, u64::MAX)));
+    for Flight { started: first, .. } in run.ledger.flights.running() {
+        for &Started { item, attempt, number, slot, .. } in run.ledger.flights.call(first) {
+            if run.items.get(item)?.id.as_str() == id {
+                attempts.insert(number, (attempt, slot, LogRange(first.log, u64::MAX)));
+            }
         }
     }
     Ok((run, attempts))

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tallyho_core::model::{Device, Job, text};
+use tallyho_core::model::{ChangeCounts, Device, Job, text};
 
 /// `1,234,567`.
 pub fn number(number: impl Into<u64>) -> String {
@@ -117,6 +117,14 @@ pub fn job(job: &Job) -> String {
             }
         }
     }
+}
+
+/// Such as "200 added, 20 changed", unless there are none.
+pub fn changes(ChangeCounts { added, changed, retired }: ChangeCounts) -> Option<String> {
+    let kinds = [(added, "added"), (changed, "changed"), (retired, "retired")].into_iter();
+    let parts =
+        kinds.filter(|&(count, _)| count > 0).map(|(count, kind)| format!("{} {kind}", number(count)));
+    Some(Vec::from_iter(parts).join(", ")).filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]

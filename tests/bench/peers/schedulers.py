@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from harness import require_only_loopback
 
@@ -27,14 +28,19 @@ def spawn() -> None:
     subprocess.run(["/bin/true"], check=True)
 
 
-@contextmanager
-def with_ray(work: Callable[[], None], home: Path) -> Iterator[Batch]:
+def start_ray(home: Path, cpus: int) -> ModuleType:
     # Without these, Ray queries cloud metadata addresses, and probes the route to a public one.
     (home / "ray_bootstrap_config.yaml").touch()
-    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    os.environ.update(HOME=str(home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     import ray
 
-    ray.init(num_cpus=WORKERS, num_gpus=0, include_dashboard=False, log_to_driver=False, _temp_dir=str(home))
+    ray.init(num_cpus=cpus, num_gpus=0, include_dashboard=False, log_to_driver=False, _temp_dir=str(home))
+    return ray
+
+
+@contextmanager
+def with_ray(work: Callable[[], None], home: Path) -> Iterator[Batch]:
+    ray = start_ray(home, WORKERS)
     task = ray.remote(work)
 
     def batch(items: int) -> None:

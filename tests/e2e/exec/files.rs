@@ -142,11 +142,16 @@ fn a_pattern_survives_odd_names_loops_and_closed_folders() {
     };
     close(0);
     // Root may read any folder, unless it gives that up.
-    let mut command = scratch.program("env");
+
     let as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"];
-    command.args(as_user.iter().filter(|_| rustix::process::geteuid().is_root())).arg(BINARY);
-    let finished =
-        Finished::from(command.args("exec --glob data/**/*.dat --out run -- true".split(' ')).finish());
+    let update = || {
+        let mut command = scratch.program("env");
+        command.args(as_user.iter().filter(|_| rustix::process::geteuid().is_root())).arg(BINARY);
+        Finished::from(
+            command.args("exec --glob data/**/*.dat --out run --update -- true".split(' ')).finish(),
+        )
+    };
+    let finished = update();
     close(0o700);
     finished.exits(0).says("data/closed cannot be listed");
     let paths = scratch.records("run").into_iter().map(|outcome| outcome["item"]["item"].clone());
@@ -154,5 +159,12 @@ fn a_pattern_survives_odd_names_loops_and_closed_folders() {
         Vec::from_iter(paths),
         ["data/a.dat", "data/deep/b.dat", "data/linked/e.dat"].map(|name| json!(scratch.path(name)))
     );
+
+    update().exits(0).says("1 added");
+    close(0);
+    let finished = update();
+    close(0o700);
+    finished.exits(0);
+    assert_eq!(scratch.records("run").len(), 4, "what could not be seen was retired");
     scratch.tallyho("exec --glob 'data/*.txt' --out all -- true").exits(2).says("sum").says("not UTF-8");
 }

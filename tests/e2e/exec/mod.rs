@@ -1,6 +1,7 @@
 //! `exec`: real programs, one for each item or resident.
 
 mod arguments;
+mod batches;
 mod changes;
 mod code;
 mod declared;

@@ -39,10 +39,10 @@ fn kill_child(run: &Running, name: &str, random: &mut fastrand::Rng) -> bool {
     random.choice(run.children(name)).map(|pid| send(pid, Signal::KILL)).is_some()
 }
 
-/// `TALLYHO_KILLS` says how many, in all. Half go to each of these two tests, in batches that each take [`KILLS`].
+/// `TALLYHO_KILLS` says how many, in all. A third go to each of these tests, in batches that each take [`KILLS`].
 fn seeds() -> std::ops::Range<u64> {
     let kills = std::env::var("TALLYHO_KILLS").map_or(0, |kills| kills.parse::<u64>().unwrap());
-    4..4 + kills.div_ceil(2 * KILLS as u64).max(1)
+    4..4 + kills.div_ceil(3 * KILLS as u64).max(1)
 }
 
 #[test]
@@ -163,4 +163,84 @@ fn kill_items_with_files(seed: u64) {
     assert!(inherited > 5, "only {inherited} attempts went on from a checkpoint");
     assert!(!batch.path("run/state").exists() && !batch.path("run/staging").exists());
     assert_eq!(batch.summary("run")["warning_counts"], serde_json::json!({}));
+}
+
+#[test]
+fn so_do_random_kills_during_updates_and_batches() {
+    seeds().for_each(kill_updates);
+}
+
+/// Each round edits the manifest, and kills an update, the run that it is handed to, or a worker.
+fn kill_updates(seed: u64) {
+    const PROGRAM: &str = "import os, time, tallyho
+ran = os.open('ran', os.O_WRONLY | os.O_APPEND)
+def work(items):
+    os.write(ran, ''.join(f'{item.id} {item.attempt}\\n' for item in items).encode())
+    time.sleep(0.02 * (not os.path.exists('gate')))
+    for item in items:
+        (item.out / 'value').write_text(item['value'])
+    if len(items) > 1 and items[0]['value'].endswith('7'):
+        raise MemoryError
+    return [{'lines': int(item['value']), 'matches': 0} for item in items]
+tallyho.serve(work, batch=8)";
+    let (batch, mut random) = (Batch::new(""), fastrand::Rng::with_seed(seed));
+    batch.write("work.py", PROGRAM);
+    let line = format!(
+        "exec rows.csv --out run --update --device cpu --workers 2 --validator {} --resident -- python3 work.py",
+        minimal()
+    );
+    let (mut rows, mut sizes) = (BTreeMap::<u32, u32>::new(), BTreeSet::new());
+    let mut edit = |random: &mut fastrand::Rng, added: u32| {
+        let next = rows.last_key_value().map_or(0, |(id, _)| id + 1);
+        rows.retain(|_, _| random.u8(..50) > 0);
+        rows.values_mut().filter(|_| random.u8(..30) == 0).for_each(|value| *value += 1);
+        rows.extend((next..next + added).map(|id| (id, random.u32(..1000))));
+        batch.write(
+            "new.csv",
+            rows.iter().fold("id,value\n".to_owned(), |text, (id, value)| text + &format!("{id},{value}\n")),
+        );
+        std::fs::rename(batch.path("new.csv"), batch.path("rows.csv")).unwrap();
+        rows.clone()
+    };
+    sizes.insert(edit(&mut random, 300).len() as u64);
+    let mut run = batch.start(&line);
+    wait_until("the run has begun", || !batch.ran().is_empty());
+    let mut last = BTreeMap::new();
+    for _ in 0..KILLS / 2 {
+        last = edit(&mut random, 40);
+        sizes.insert(last.len() as u64);
+        let updater = batch.start(&line);
+        thread::sleep(Duration::from_millis(random.u64(..900)));
+        kill_child(&run, "tallyho-worker", &mut random);
+        // Whichever is left may own the run, wait for it, or have ended.
+        if random.bool() {
+            run = updater;
+        }
+        let status: serde_json::Value =
+            serde_json::from_str(&batch.tallyho("status run --json").exits(0).stdout).unwrap();
+        assert!(
+            sizes.contains(&status["counts"]["total"].as_u64().unwrap()),
+            "the run has part of an update"
+        );
+    }
+    batch.open_gate();
+    drop(run);
+    batch.tallyho(&line).exits(0);
+    batch.tallyho("audit run").exits(0);
+    assert_eq!(batch.summary("run")["warning_counts"], serde_json::json!({}));
+    batch.assert_counts(last.len() as u32, 0, 0);
+    crate::observe::assert_trace_pairs(&batch, "run");
+    for outcome in batch.records("run") {
+        let id = outcome["id"].as_str().unwrap();
+        let value = last[&id.parse().unwrap()];
+        assert_eq!(
+            (&outcome["record"]["lines"], batch.read(&format!("run/outputs/{id}/value"))),
+            (&value.into(), value.to_string())
+        );
+    }
+    assert_eq!(batch.path("run/outputs").read_dir().unwrap().count(), last.len());
+    let ran = batch.ran();
+    assert_eq!(BTreeSet::from_iter(&ran).len(), ran.len(), "an attempt's number was used twice");
+    let updates = (1..KILLS as u32).map(|term| batch.events(term, "updated").len());
+    assert!(updates.sum::<usize>() > 3, "hardly an update was taken");
 }

@@ -2,6 +2,7 @@
 
 mod programs;
 mod tables;
+mod typed;
 mod workloads;
 
 use serde_json::Value;

@@ -132,3 +132,28 @@ fn a_secret_reaches_the_jobs_program_and_not_its_script() {
     assert_eq!(login.read("got"), "s3cret-Value\n");
     assert_eq!(login.run("grep -rl s3cret-Value run").stdout, "run/secrets.json\n");
 }
+
+#[test]
+fn a_job_that_waits_for_another_reads_its_source_when_it_starts() {
+    let Some(login) = Login::new() else { return };
+    let first = "exec rows.txt --out run --update --stdout said -- echo {item}";
+    let second = "exec --from run --each said --out second --update -- cat {item}";
+    for (rows, total) in [("a\nb\n", 2), ("c\na\nb\n", 3)] {
+        login.write("rows.txt", rows);
+        login.run(&format!("tallyho submit --hold {first}")).exits(0);
+        let job = login.job();
+        login.run(&format!("tallyho submit --dependency afterok:{job} {second}")).exits(0);
+        login.run(&format!("scontrol release {job}")).exits(0);
+        crate::support::wait_until("the second stage has passed", || {
+            let status = login.tallyho("status second --json").exits(0).stdout;
+            let status: serde_json::Value = serde_json::from_str(&status).unwrap();
+            status["counts"]["succeeded"] == total
+                && login.run("squeue -h -n tallyho-second").stdout.is_empty()
+        });
+    }
+    login.tallyho("audit second").exits(0);
+    login
+        .run("echo a | tallyho submit exec - --out piped --update -- true")
+        .exits(2)
+        .says("cannot read its update");
+}

@@ -5,6 +5,7 @@ mod line;
 mod lookup;
 mod pieces;
 mod reader;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 pub use lease::{await_expiry, renewed_at};
 pub use lookup::Lookup;
 pub use reader::{Reading, read};
+pub use tail::Tail;
 pub use writer::{Claim, ClaimError, SyncError, Syncer, Writer};
 
 use crate::model::{Term, event::Event};

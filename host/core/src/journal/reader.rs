@@ -30,6 +30,12 @@ impl Reading {
     pub fn last_term(&self) -> Option<Term> {
         self.seals.last().map(|seal| seal.term)
     }
+
+    /// Those for the next header. If it had all, a run that is updated daily would grow by the square of its age.
+    pub fn last_seals(&self) -> Vec<Seal> {
+        const REPEATS: usize = 4;
+        self.seals[self.seals.len().saturating_sub(REPEATS)..].to_vec()
+    }
 }
 
 /// Gives `visit` every intact entry and every damage in the terms before `before`, in order.

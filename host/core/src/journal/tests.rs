@@ -18,7 +18,7 @@ fn begin(folder: &Path) -> Writer {
         owner: Identity::current(),
         items: Digest::of(b""),
         job: Digest::of(b""),
-        seals: reading.seals.clone(),
+        seals: reading.last_seals(),
         damage: Vec::new(),
         checks: Checks::default(),
         settings: Settings::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::{AttemptId, SlotId, Term, event::Started};
+use crate::model::{AttemptId, ItemIndex, SlotId, Term, event::Started};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flight {
@@ -36,6 +36,10 @@ impl Flights {
         self.count == 0
     }
 
+    pub fn has_item(&self, item: ItemIndex) -> bool {
+        self.all().any(|flight| flight.started.item == item)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Flight> {
         self.lanes.values().flat_map(|lane| &lane.flights)
     }
@@ -47,6 +51,15 @@ impl Flights {
 
     pub fn of_slot(&self, term: Term, slot: SlotId) -> impl Iterator<Item = &Flight> {
         self.lanes.get(&(term, slot)).into_iter().flat_map(|lane| &lane.flights)
+    }
+
+    /// The attempt `first`, and those that are still in flight of the batch that it began.
+    pub fn call(&self, first: &Started) -> impl Iterator<Item = &Started> {
+        let AttemptId(term, serial) = first.attempt;
+        let serials = serial..=serial.saturating_add(first.batch_mates.unwrap_or(0));
+        self.of_slot(term, first.slot)
+            .map(|flight| &flight.started)
+            .filter(move |it| serials.contains(&it.attempt.1))
     }
 
     pub fn get(&self, slot: SlotId, attempt: AttemptId) -> Option<&Flight> {

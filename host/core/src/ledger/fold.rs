@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Current, Flight, ItemState, Judgement, Ledger, SlotState, TermState, Whole};
+use super::{Current, Flight, ItemState, Judgement, Ledger, SlotState, Standing, TermState, Whole};
 use crate::{
     journal::{Entry, Place},
     model::{
-        AttemptId, Code, Device, ItemIndex, Problem, SlotId, Term,
+        AttemptId, ChangeCounts, Charges, Code, Device, ItemIndex, Problem, SlotId, Term, Update,
         event::{Damage, Ended, Event, Fate, Slot, Started, TermKind, TermStart, Verdict},
     },
 };
@@ -56,6 +56,9 @@ impl Ledger {
             Event::Stream(stream) => drop(self.streams.insert(stream.since, stream)),
             Event::StreamEnded { since } => drop(self.streams.remove(&since)),
             Event::Reopened { items, .. } => items.into_iter().for_each(|index| self.reopen(index)),
+            Event::Updated(update) => self.admit(*update, place),
+            Event::SetAside {} => self.growth.leaving.retain(|&item| self.flights.has_item(item)),
+            Event::KeptSource(version) => self.growth.kept_source = Some(version),
             Event::Program(now) => self.program.push(now),
             Event::Written(names) => self.program.written.extend(names),
             Event::KeptStale(versions) => self.kept_versions.extend(versions),
@@ -111,10 +114,26 @@ impl Ledger {
                 accepted: 0,
                 verdicts: 0,
                 open_slots: 0,
+                changes: ChangeCounts::default(),
                 ended: false,
                 stop: None,
             },
         );
+    }
+
+    fn admit(&mut self, update: Update, place: Place) {
+        let Some(counts) = self.update(update) else {
+            return self.disagree(
+                place,
+                Code::ItemUnexpected,
+                "its update does not fit the items, and is ignored".into(),
+            );
+        };
+        if let Some(TermState { changes, .. }) = self.terms.get_mut(&place.term) {
+            changes.added += counts.added;
+            changes.changed += counts.changed;
+            changes.retired += counts.retired;
+        }
     }
 
     fn open_slot(&mut self, slot: Slot, place: Place) {
@@ -139,7 +158,9 @@ impl Ledger {
 
     fn start(&mut self, flight: Flight, place: Place) {
         let started = flight.started;
-        let Some(item) = self.items.get_mut(started.item.get()) else {
+        let Some(item) =
+            self.items.get_mut(started.item.get()).filter(|item| item.standing != Standing::Unknown)
+        else {
             return self.unexpected(started.item, place);
         };
         item.attempts = item.attempts.max(started.number);
@@ -179,6 +200,9 @@ impl Ledger {
         let Some(item) = self.items.get_mut(ended.item.get()) else {
             return self.unexpected(ended.item, place);
         };
+        if item.standing != Standing::Active {
+            return;
+        }
         (item.attempts, item.is_redo) =
             (item.attempts.max(ended.number), item.is_redo && ended.result.log.is_none());
         item.was_cut_off = ended.result.log.is_none();
@@ -243,7 +267,7 @@ impl Ledger {
         }
     }
 
-    fn reopen(&mut self, index: ItemIndex) {
+    pub(super) fn reopen(&mut self, index: ItemIndex) {
         self.flags.remove(&index);
         self.whole.findings.remove(&index);
         self.waivers.remove(&index);
@@ -253,7 +277,8 @@ impl Ledger {
             *if current.succeeded { &mut self.counts.succeeded } else { &mut self.counts.failed } -= 1;
         }
         let is_redo = item.current.map_or(item.is_redo, |current| current.succeeded);
-        *item = ItemState { attempts: item.attempts, is_redo, ..ItemState::default() };
+        *item =
+            ItemState { charges: Charges::default(), is_redo, was_cut_off: false, current: None, ..*item };
         (self.results, self.whole.verdict) = (None, None);
     }
 
@@ -265,7 +290,7 @@ impl Ledger {
     }
 
     fn unexpected(&mut self, index: ItemIndex, place: Place) {
-        let message = format!("it speaks of item {}, and there are {}", index.get() + 1, self.counts.total);
+        let message = format!("it speaks of item {}, and there are {}", index.get() + 1, self.items.len());
         self.disagree(place, Code::ItemUnexpected, message);
     }
 

@@ -18,7 +18,20 @@ pub struct ItemState {
     pub is_redo: bool,
     /// Nobody saw its latest attempt end, so that may have brought its node down.
     pub was_cut_off: bool,
+    pub standing: Standing,
+    /// It has taken over the id, the place and the count of attempts of an earlier item.
+    pub is_successor: bool,
     pub current: Option<Current>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Standing {
+    #[default]
+    Active,
+    /// It has changed or is gone. It has no outcome and gets none.
+    Retired,
+    /// The journal has lost the update that brought it.
+    Unknown,
 }
 
 /// An item's outcome.

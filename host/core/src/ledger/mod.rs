@@ -4,6 +4,7 @@ mod checkpoint;
 pub mod drift;
 mod flights;
 mod fold;
+mod growth;
 mod item;
 mod owner;
 mod run;
@@ -17,7 +18,8 @@ use std::{
 };
 
 pub use flights::{Flight, Flights};
-pub use item::{Checkpoint, Current, ItemState, Judgement};
+pub use growth::Growth;
+pub use item::{Checkpoint, Current, ItemState, Judgement, Standing};
 pub use owner::Owner;
 pub use run::{Finished, Run};
 pub use summary::Summary;
@@ -26,8 +28,8 @@ pub use witness::Witness;
 
 use crate::{
     model::{
-        AttemptId, Checks, Code, Digest, ItemIndex, Problem, RunVerdict, Settings, SlotId, Stop, Term,
-        Versions,
+        AttemptId, ChangeCounts, Checks, Code, Digest, ItemIndex, Problem, RunVerdict, Settings, SlotId,
+        Stop, Term, Versions,
         event::{Damage, Finalized, Slot, Stream, TermKind, TermStart, Waiver},
     },
     rundir::Spec,
@@ -39,6 +41,8 @@ pub struct Ledger {
     /// A segment that was written for other items, of which no event counts.
     foreign: Option<Term>,
     items: Vec<ItemState>,
+    pub growth: Growth,
+    /// Of the active items.
     pub counts: Counts,
     pub terms: BTreeMap<Term, TermState>,
     /// Those of the latest term.
@@ -104,6 +108,8 @@ pub struct TermState {
     pub accepted: u32,
     pub verdicts: u32,
     pub open_slots: u32,
+    /// What its updates did.
+    pub changes: ChangeCounts,
     /// It has its final event.
     pub ended: bool,
     pub stop: Option<Stop>,
@@ -120,6 +126,7 @@ impl Ledger {
         Self {
             items_sha256: spec.items.sha256,
             foreign: None,
+            growth: Growth::new(&spec.items),
             items: vec![ItemState::default(); spec.items.count as usize],
             counts: Counts { total: spec.items.count, ..Counts::default() },
             terms: BTreeMap::new(),
@@ -144,8 +151,15 @@ impl Ledger {
         }
     }
 
+    /// The items that the run has now, in their order.
     pub fn items(&self) -> impl Iterator<Item = (ItemIndex, &ItemState)> {
-        (0..).map(ItemIndex).zip(&self.items)
+        self.places()
+            .map(|(_, index, item)| (index, item))
+            .filter(|(_, item)| item.standing == Standing::Active)
+    }
+
+    pub fn indices(&self) -> impl Iterator<Item = ItemIndex> {
+        self.items().map(|(index, _)| index)
     }
 
     /// The items that have an outcome.

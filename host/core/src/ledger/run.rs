@@ -6,14 +6,15 @@ use std::{
 };
 
 use anyhow::bail;
-use serde::Serialize;
+use memchr::memmem;
+use serde::{Deserialize, Serialize};
 
 use super::{Current, Ledger, witness};
 use crate::{
     journal::{self, Entry, Lookup, Reading},
     model::{
-        AttemptId, Case, Code, Digest, Earlier, ItemIndex, Job, Outcome, Past, Problem, Recheck, Refusal,
-        Term, Workload,
+        AttemptId, Case, Code, Digest, Earlier, FrozenItem, ItemIndex, Job, Outcome, Past, Problem, Recheck,
+        Refusal, Term, Workload,
         event::{Ended, Event, Waiver},
     },
     rundir::{Items, RunDir, Spec, files},
@@ -61,7 +62,7 @@ impl Run {
         mut watch: impl FnMut(&Entry),
     ) -> Result<Self, Refusal> {
         let (spec, job_sha256) = dir.spec_and_hash()?;
-        let items = Items::open(&dir, &spec.items)?;
+        let mut items = Items::open(&dir, &spec.items)?;
         // Read first, so that the journal of a live run cannot be behind it.
         let witness = witness::witness(&dir)?.filter(|&(term, _)| before.is_none_or(|before| term < before));
         let mut ledger = Ledger::new(&spec);
@@ -80,7 +81,63 @@ impl Run {
             ))
             .hint("restore the file; another command or other options need a new run"));
         }
+        items.catch_up(&ledger.growth.chunks)?;
         Ok(Self { lookup: Lookup::new(dir.journal()), dir, spec, job_sha256, items, ledger, reading })
+    }
+
+    /// Folds in an entry that has come since the run was opened.
+    pub fn apply(&mut self, entry: Entry) -> Result<(), Refusal> {
+        self.ledger.apply(entry);
+        self.items.catch_up(&self.ledger.growth.chunks)
+    }
+
+    /// Shows `see` the id of each item that the run has now.
+    pub fn see_ids(&self, mut see: impl FnMut(ItemIndex, String)) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Named {
+            id: String,
+        }
+        self.items.scan(|index, line| {
+            if self.ledger.is_active(index) {
+                see(index, serde_json::from_str::<Named>(line)?.id);
+            }
+            Ok(())
+        })
+    }
+
+    /// The items whose ids are `wanted`.
+    pub fn find(&self, mut wanted: impl FnMut(&str) -> bool) -> anyhow::Result<Vec<ItemIndex>> {
+        let mut found = Vec::new();
+        self.see_ids(|index, id| found.extend(wanted(&id).then_some(index)))?;
+        Ok(found)
+    }
+
+    /// Whether it has ever had an item with this id. It does not parse the others.
+    pub fn has_had(&self, id: &str) -> anyhow::Result<bool> {
+        let written = format!("\"id\":{}", serde_json::to_string(id)?);
+        let (finder, mut has_had) = (memmem::Finder::new(&written), false);
+        self.items.scan(|_, line| {
+            has_had |= finder.find(line.as_bytes()).is_some()
+                && serde_json::from_str::<FrozenItem>(line)?.id.as_str() == id;
+            Ok(())
+        })?;
+        Ok(has_had)
+    }
+
+    /// The pending items with their weights, in the order in which they came.
+    pub fn pending(&self) -> anyhow::Result<Vec<(ItemIndex, f64)>> {
+        #[derive(Deserialize)]
+        struct Weighed {
+            weight: f64,
+        }
+        let mut pending = Vec::new();
+        self.items.scan(|index, line| {
+            if self.ledger.is_active(index) && self.ledger.current(index).is_none() {
+                pending.push((index, serde_json::from_str::<Weighed>(line)?.weight));
+            }
+            Ok(())
+        })?;
+        Ok(pending)
     }
 
     pub fn workload(&self) -> Option<&Workload> {

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::{Run, witness::Witness};
 use crate::{
     model::{
-        Artifact, Checks, Code, Component, Digest, Format, ItemId, Problem, Stop, StopReason, Tally, Term,
+        Artifact, ChangeCounts, Checks, Code, Component, Digest, Format, ItemId, Problem, Stop, StopReason,
+        Tally, Term,
         event::{TermKind, Waiver},
     },
     rundir::{FileError, RunDir, files},
@@ -25,6 +26,10 @@ pub struct Summary {
     pub counts: ItemCounts,
     /// Outcomes that still wait for a verdict.
     pub unjudged: u32,
+    /// How many ids the run has had, and has no more.
+    pub retired: u32,
+    /// What the last term's updates did.
+    pub update: ChangeCounts,
     pub problem_counts: BTreeMap<Code, u64>,
     pub problems: Vec<Listed>,
     pub warning_counts: BTreeMap<Code, u64>,
@@ -111,6 +116,8 @@ impl Summary {
                 pending: counts.pending(),
             },
             unjudged: counts.unjudged(),
+            retired: ledger.retired_ids(),
+            update: ledger.last_term().map(|(_, term)| term.changes).unwrap_or_default(),
             problem_counts: BTreeMap::new(),
             problems: Vec::new(),
             warning_counts: BTreeMap::new(),
@@ -154,7 +161,8 @@ impl Summary {
         summary.tallies = tallies;
 
         let ended = ledger.last_term().is_some_and(|(_, term)| term.ended && term.stop.is_none());
-        if ended && counts.pending() == 0 && counts.unjudged() == 0 {
+        // A run without items has yet to read its source.
+        if ended && counts.total > 0 && counts.pending() == 0 && counts.unjudged() == 0 {
             let clean = failed == 0 && summary.problem_counts.is_empty();
             summary.status = if clean { RunStatus::Passed } else { RunStatus::Failed };
         } else {

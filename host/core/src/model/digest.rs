@@ -82,7 +82,7 @@ impl<'de> Deserialize<'de> for Digest {
 }
 
 /// The start of a digest: enough to notice an accident.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Checksum([u8; 8]);
 
 impl Checksum {

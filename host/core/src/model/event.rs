@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Artifact, AttemptId, Checks, Checksum, Device, Digest, Fingerprint, InputStamp, ItemError, ItemId,
     ItemIndex, LogRange, Problem, Record, RunVerdict, Settings, Shared, SlotId, Span, Stop, Term, Timings,
+    Update,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +70,11 @@ pub enum Event {
         items: Vec<ItemIndex>,
         reason: String,
     },
+    Updated(Box<Update>),
+    /// The files of the retired items have been moved, but for those with an attempt in flight.
+    SetAside {},
+    /// The user accepts the items as they are, although this version of their source has others.
+    KeptSource(Digest),
     /// What these fates cost their items is taken back, as a broken slot or device was to blame.
     Refunded(Vec<(ItemIndex, Fate)>),
     /// The program as it now is. Outcomes that another version made are stale.
@@ -104,7 +110,7 @@ pub struct TermStart {
     pub items: Digest,
     /// The hash of the job and its options.
     pub job: Digest,
-    /// One for every earlier segment, so that a damaged header unseals none.
+    /// Of the last few segments, so that a damaged header unseals none.
     pub seals: Vec<Seal>,
     /// What was known to be damaged when the term began.
     pub damage: Vec<Damage>,
@@ -195,12 +201,25 @@ pub struct Started {
     /// The capture of this term that profiles it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capture: Option<u32>,
+    /// How many of the attempts that are queued next share one call of the program with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_mates: Option<u32>,
 }
 
 impl Started {
     /// What is true of every attempt that was [queued](Event::Queued).
     pub fn queued(item: ItemIndex, attempt: AttemptId, number: u32, slot: SlotId) -> Self {
-        Self { item, attempt, number, slot, log: 0, alone: false, resumes: false, capture: None }
+        Self {
+            item,
+            attempt,
+            number,
+            slot,
+            log: 0,
+            alone: false,
+            resumes: false,
+            capture: None,
+            batch_mates: None,
+        }
     }
 }
 
@@ -235,7 +254,7 @@ pub enum Fate {
     Retried,
     /// Its worker, device or node failed, and it spent one of its tries for that.
     Lost,
-    /// It was stopped, or its slot was in doubt. That costs its item nothing.
+    /// It was stopped, its batch failed, its item was retired, or its slot was in doubt. That costs its item nothing.
     Interrupted,
     /// Its term ended without a word. The next term writes this.
     Orphaned,

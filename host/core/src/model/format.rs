@@ -13,7 +13,7 @@ pub struct Format {
 }
 
 impl Format {
-    pub const RUN: Self = Self { kind: "run", version: 1 };
+    pub const RUN: Self = Self { kind: "run", version: 2 };
     pub const ITEMS: Self = Self { kind: "items", version: 1 };
     pub const JOURNAL: Self = Self { kind: "journal", version: 2 };
     pub const LAUNCH: Self = Self { kind: "launch", version: 1 };

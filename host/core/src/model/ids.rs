@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Digest;
 
-/// An item's position in `items.jsonl`, from 0.
+/// An item's position among all that a run has ever had, from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ItemIndex(pub u32);
 
@@ -23,6 +23,11 @@ pub struct ItemId(String);
 impl ItemId {
     pub fn new(text: impl Into<String>) -> Option<Self> {
         Some(Self(text.into())).filter(|id| !id.0.is_empty())
+    }
+
+    /// That of an item which was given none.
+    pub fn numbered(number: u64) -> Self {
+        Self(number.to_string())
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,6 +1,6 @@
 //! A planned item and its input files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,14 @@ pub struct Item<Fields = Object> {
     /// Why it cannot run, under `--on-bad-input fail`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+}
+
+impl<Fields> Item<Fields> {
+    /// Whether `file` is one of its inputs, or lies in one, by whatever links.
+    pub fn reads(&self, file: &Path) -> bool {
+        let Ok(file) = file.canonicalize() else { return false };
+        self.inputs.iter().any(|input| input.path.canonicalize().is_ok_and(|input| file.starts_with(input)))
+    }
 }
 
 /// An item on its way, whose fields nobody has needed to parse.

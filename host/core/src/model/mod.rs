@@ -19,6 +19,7 @@ mod refusal;
 mod secrets;
 mod stop;
 pub mod text;
+mod update;
 mod version;
 mod whole;
 
@@ -39,6 +40,7 @@ pub use record::Record;
 pub use refusal::Refusal;
 pub use secrets::Secrets;
 pub use stop::{Stop, StopReason, Urgency};
+pub use update::{ChangeCounts, Chunk, Listing, StoredSource, Update};
 pub use version::{Fingerprint, Part, Past, Role, Snapshot, Versions};
 
 pub use whole::{Comparison, RunVerdict, Shared, Tally};

@@ -38,6 +38,8 @@ pub enum Code {
     InputUnavailable,
     ChecksumStale,
     ProgramChanged,
+    SourceChanged,
+    UpstreamChanged,
     FileUnwatched,
     JournalDamaged,
     ItemDuplicate,

@@ -5,13 +5,15 @@ use std::{fs, io::Write, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{FileError, RunDir, files};
-use crate::model::{Format, Term, Urgency};
+use crate::model::{Format, Term, Update, Urgency};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ask {
     Cancel(Urgency),
     Profile(Duration),
+    /// Its chunk has been stored.
+    Update(Box<Update>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -28,12 +28,16 @@ impl RunDir {
     /// Where `demo` keeps the images that it made.
     pub const DEMO_INPUTS: &str = "inputs";
 
+    pub fn has_run(&self) -> bool {
+        self.join(spec::NAME).exists()
+    }
+
     /// Refuses a folder in which a new run cannot be made.
     pub fn check_vacant(&self) -> Result<(), Refusal> {
         let given = self.given.display();
-        if self.join(spec::NAME).exists() {
+        if self.has_run() {
             return Err(Refusal::new(format!("{given} already holds a run, which is left as it is"))
-                .hint(format!("go on with it by `{}`, or choose another --out", self.command("resume"))));
+                .hint(format!("go on with it by `{}`, bring it in line with its source by --update, or choose another --out", self.command("resume"))));
         }
         // The user may have prepared `outputs` as a link to another disk.
         let is_prepared = |entry: fs::DirEntry| {
@@ -67,7 +71,7 @@ impl RunDir {
         let (is_new, marker) = (!self.root.exists(), self.join(UNFINISHED));
         let claim = fs::create_dir_all(&self.root).and_then(|()| File::create_new(&marker));
         let mut claim = claim.map_err(FileError::at(&self.given)).map_err(not_made)?;
-        if self.join(spec::NAME).exists() {
+        if self.has_run() {
             // Another process has filled it since the check.
             files::discard(&marker);
             self.check_vacant()?;

@@ -6,7 +6,9 @@
 use std::{
     ffi::OsString,
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use super::{
@@ -146,6 +148,33 @@ impl RunDir {
             return Ok(());
         }
         move_to(&from, &moving::vacant(self.join(Self::superseded(place, term))))
+    }
+
+    /// Moves the files of an `--output` to `place`, but for those that are older than the run or are `kept`.
+    /// False if there were none.
+    pub fn take_in(
+        &self,
+        output: &Path,
+        place: &Path,
+        kept: impl Fn(&Path) -> bool,
+    ) -> Result<bool, FileError> {
+        let since = self.made_at().map_err(FileError::at(self.root()))?;
+        let above = output.parent().unwrap_or(output);
+        let (ours, others): (Vec<_>, Vec<_>) = files::leaves(output)
+            .partition(|(file, metadata)| (metadata.ctime(), metadata.ctime_nsec()) >= since && !kept(file));
+        for (file, _) in &ours {
+            let name = file.strip_prefix(above).unwrap_or(file);
+            move_to(file, &moving::vacant(self.join(place).join(name)))?;
+        }
+        // A program may skip its work, or refuse it, where the folder exists.
+        let born = fs::symlink_metadata(output).and_then(|folder| folder.created()).ok();
+        let born = born.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        if others.is_empty()
+            && born.is_some_and(|time| (time.as_secs().cast_signed(), time.subsec_nanos().into()) >= since)
+        {
+            files::discard(output);
+        }
+        Ok(!ours.is_empty())
     }
 
     pub fn superseded(place: &Path, term: Term) -> PathBuf {

@@ -8,7 +8,7 @@ use crate::model::{Format, Program, Refusal, Secrets};
 pub(super) const NAME: &str = "secrets.json";
 
 impl RunDir {
-    pub(super) fn store_secrets(&self, secrets: &Secrets) -> Result<(), FileError> {
+    pub fn store_secrets(&self, secrets: &Secrets) -> Result<(), FileError> {
         let path = self.join(NAME);
         let store = || {
             // It is private from its making on.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::RunDir;
-use crate::model::{Checks, Digest, Format, Job, Object, Refusal, Settings, Term, TermMark};
+use crate::model::{Checks, Digest, Format, Job, Object, Refusal, Settings, StoredSource, Term, TermMark};
 
 pub(super) const NAME: &str = "run.json";
 
@@ -17,6 +17,7 @@ pub struct Spec {
     pub created_at: Timestamp,
     pub job: Job,
     pub options: Object,
+    /// Those that it began with. The journal has the updates.
     pub items: FrozenItems,
     /// Those of the first term. The journal has the later ones.
     pub checks: Checks,
@@ -30,6 +31,8 @@ pub struct FrozenItems {
     pub origin: String,
     pub count: u32,
     pub sha256: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<StoredSource>,
 }
 
 impl RunDir {

@@ -42,6 +42,8 @@ pub struct Credit {
     pub free_at: Option<u64>,
     /// How many attempts may wait behind one that runs.
     pub room: u32,
+    /// How many items its program takes in one call.
+    pub batch: u32,
 }
 
 /// What the caller knows and the ledger does not.
@@ -68,6 +70,8 @@ pub struct Start {
     pub item: ItemIndex,
     pub alone: bool,
     pub log: u64,
+    /// The attempts that are queued with it share its call.
+    pub is_batch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +84,8 @@ pub enum Ending {
     /// With its worker, device or node.
     Lost,
     Interrupted,
+    /// A call with so many items has failed as a whole, which says nothing of this one.
+    BatchFailed(u32),
 }
 
 /// What follows from the end of an attempt.
@@ -136,6 +142,16 @@ impl Scheduler {
         self.blame.add_slot();
     }
 
+    /// Drops the items that an update has retired.
+    pub fn drop_retired(&mut self, ledger: &Ledger) {
+        self.queue.retain(|item| ledger.is_active(item));
+    }
+
+    /// These items go behind those that wait.
+    pub fn add(&mut self, items: Vec<(ItemIndex, f64)>) {
+        self.queue.append(items);
+    }
+
     /// How many items wait for a slot.
     pub fn waiting(&self) -> usize {
         self.queue.len()
@@ -186,8 +202,13 @@ impl Scheduler {
             return None;
         }
         let start = match credit.free_at {
+            Some(log) if let Some(mut part) = self.queue.take_part() => {
+                let item = part.remove(0);
+                return self.give(id, Some(Start { item, alone: false, log, is_batch: true }), part);
+            }
             Some(log) => {
-                self.choose(ledger, id, leeway).map(|(item, alone)| Some(Start { item, alone, log }))?
+                let (item, alone) = self.choose(ledger, id, leeway)?;
+                Some(Start { item, alone, log, is_batch: credit.batch > 1 })
             }
             // A retry begins only on a free worker, and must not wait for ever for one.
             None if self.queue.has_retries() => return None,
@@ -195,8 +216,18 @@ impl Scheduler {
         };
         // Towards the end, no slot takes more than its share.
         let share = self.queue.len() / self.open_slots(ledger).max(1);
-        let room = if leeway.may_queue { share.min(credit.room as usize) } else { 0 };
+        let room = match start.filter(|start| start.is_batch) {
+            // What has failed or was lost before must not take a whole batch with it again.
+            Some(start) if !is_untroubled(ledger, start.item) => 0,
+            Some(_) => credit.batch as usize - 1,
+            None if leeway.may_queue => share.min(credit.room as usize),
+            None => 0,
+        };
         let queued = self.queue.take_fresh(room, |item| may_wait_behind_others(ledger, item));
+        self.give(id, start, queued)
+    }
+
+    fn give(&mut self, id: SlotId, start: Option<Start>, queued: Vec<ItemIndex>) -> Option<Grant> {
         let count = u32::from(start.is_some()) + queued.len() as u32;
         if count == 0 {
             return None;
@@ -207,6 +238,17 @@ impl Scheduler {
         (slot.credit, slot.last_granted) = (None, Some(AttemptId(first.0, first.1 + count - 1)));
         self.asking.remove(&id);
         Some(Grant { slot: id, first, start, queued })
+    }
+
+    /// Takes back all but so many of the queued attempts of the latest grant, which must keep some attempt.
+    pub fn shorten(&mut self, ledger: &Ledger, grant: &mut Grant, queued: usize) {
+        for item in grant.queued.split_off(queued).into_iter().rev() {
+            self.next_attempt.1 -= 1;
+            self.put_back(ledger, item);
+        }
+        if let Some(slot) = self.slots.get_mut(grant.slot.get()) {
+            slot.last_granted = Some(AttemptId(grant.first.0, self.next_attempt.1 - 1));
+        }
     }
 
     /// The item for a free worker, and whether it runs alone.
@@ -232,7 +274,8 @@ impl Scheduler {
     pub fn fate(&self, ledger: &Ledger, started: &Started, ending: Ending) -> Fate {
         let charges = charges(ledger, started.item);
         match ending {
-            Ending::Interrupted => Fate::Interrupted,
+            _ if !ledger.is_active(started.item) => Fate::Interrupted,
+            Ending::Interrupted | Ending::BatchFailed(_) => Fate::Interrupted,
             Ending::Failed | Ending::Lost if self.blame.is_trial(started) => Fate::Interrupted,
             Ending::Failed if charges.retries < self.policy.retries => Fate::Retried,
             Ending::Lost if !charges.is_on_last_try() => Fate::Lost,
@@ -246,6 +289,11 @@ impl Scheduler {
         let gpus = self.slots.get(slot.get()).map_or(&[][..], |slot| &slot.whereabouts.gpus);
         let mut consequences = Consequences::default();
         match ending {
+            _ if !ledger.is_active(item) => {}
+            Ending::BatchFailed(size) if may_wait_behind_others(ledger, item) => {
+                self.queue.put_into_part(item, size.div_ceil(2));
+                return consequences;
+            }
             Ending::Succeeded => {
                 self.health.succeeded(gpus);
                 self.blame.succeeded(item, slot, self.next_attempt);
@@ -257,7 +305,7 @@ impl Scheduler {
                     consequences.closure = Some(Closure { slots: vec![slot], failures });
                 }
             }
-            Ending::Unrunnable | Ending::Interrupted => {}
+            Ending::Unrunnable | Ending::Interrupted | Ending::BatchFailed(_) => {}
         }
         if fate != Fate::Accepted {
             self.put_back(ledger, item);
@@ -265,9 +313,11 @@ impl Scheduler {
         consequences
     }
 
-    /// The item is pending again.
+    /// The item is pending again, unless it has been retired.
     pub fn put_back(&mut self, ledger: &Ledger, item: ItemIndex) {
-        self.queue.put_back(item, charges(ledger, item), self.blame.last_failed_on(item));
+        if ledger.is_active(item) {
+            self.queue.put_back(item, charges(ledger, item), self.blame.last_failed_on(item));
+        }
     }
 
     /// No worker can start on the slot. Gives the GPUs to probe.
@@ -308,4 +358,9 @@ fn charges(ledger: &Ledger, item: ItemIndex) -> Charges {
 /// If a node goes down, only the first attempt of each slot is suspected. So an item that was there then comes first.
 fn may_wait_behind_others(ledger: &Ledger, item: ItemIndex) -> bool {
     ledger.item(item).is_some_and(|state| !state.was_cut_off) && !ledger.checkpoints.contains_key(&item)
+}
+
+fn is_untroubled(ledger: &Ledger, item: ItemIndex) -> bool {
+    let Charges { retries, losses, .. } = charges(ledger, item);
+    retries == 0 && losses == 0 && may_wait_behind_others(ledger, item)
 }

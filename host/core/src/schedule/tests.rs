@@ -21,7 +21,7 @@ fn first_term(count: u32) -> Ledger {
         created_at: jiff::Timestamp::default(),
         job: Job::Program(Program::default()),
         options: Object::new(),
-        items: FrozenItems { origin: String::new(), count, sha256 },
+        items: FrozenItems { origin: String::new(), count, sha256, source: None },
         checks: checks.clone(),
         settings: settings.clone(),
     });
@@ -48,7 +48,7 @@ fn thousands_of_slots_drain_the_queue() {
     let mut ledger = first_term(items);
     let pending = (0..items).map(|item| (ItemIndex(item), 1.0)).collect();
     let mut scheduler = Scheduler::new(&ledger, Term::FIRST, Policy::default(), pending);
-    let free = |after| Credit { after, free_at: Some(0), room: 0 };
+    let free = |after| Credit { after, free_at: Some(0), room: 0, batch: 1 };
     for slot in (0..slots).map(SlotId) {
         let (worker, devices, log) = Default::default();
         record(&mut ledger, Event::Slot(event::Slot { slot, worker, devices, log }));

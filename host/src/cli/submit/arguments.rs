@@ -61,7 +61,7 @@ impl Work {
             Self::Run(args) => args.start()?,
             Self::Exec(args) => args.start()?,
             Self::Resume(args) => {
-                let (resume, json) = args.resume();
+                let (resume, json) = args.resume()?;
                 return Ok((Task::Resume(resume.into()), json));
             }
         };

@@ -56,6 +56,7 @@ impl SubmitArgs {
         let submit = Submit { drain, max_requeues, setup, afresh, print, wait, options, work, words };
         match submit.run()? {
             Submitted::Script(text) => io::stdout().write_all(text.as_bytes())?,
+            Submitted::Handed(handed) => return closing::print_handed(&handed, json),
             Submitted::Previewed(preview) => return closing::print_preview(&preview, json),
             Submitted::Queued(queued) => {
                 announce(&queued, json, wait)?;

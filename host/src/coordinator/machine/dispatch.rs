@@ -24,9 +24,13 @@ use crate::{
     protocol::{
         agent::{NodeId, ToAgent},
         devices::SlotPlan,
+        frame,
         worker::{FrozenTask, Handover, History, Task},
     },
 };
+
+/// A grant ends once its items have so much, as it must fit one message.
+const GRANT_BYTES: usize = frame::LIMIT / 4;
 
 pub struct Dispatcher {
     pub scheduler: Scheduler,
@@ -79,12 +83,26 @@ impl Dispatcher {
     }
 
     /// Journals and sends the attempts of a grant. The `capture` profiles the one that starts at once.
-    pub fn give(&mut self, store: &mut dyn Store, grant: Grant, capture: Option<u32>) -> Result<(), Fatal> {
+    pub fn give(
+        &mut self,
+        store: &mut dyn Store,
+        mut grant: Grant,
+        capture: Option<u32>,
+    ) -> Result<(), Fatal> {
+        let (mut tasks, mut bytes) = (Vec::new(), 0);
+        let items = grant.start.iter().map(|start| start.item).chain(grant.queued.iter().copied());
+        for (item, attempt) in items.zip(grant.first.onwards()) {
+            let task = task(store, item, attempt, capture.is_some())?;
+            bytes += task.item.fields.as_str().len();
+            tasks.push(task);
+            if bytes >= GRANT_BYTES {
+                break;
+            }
+        }
+        let queued = tasks.len() - usize::from(grant.start.is_some());
+        self.scheduler.shorten(store.ledger(), &mut grant, queued);
         let Grant { slot, first, start, queued } = grant;
-        let items = start.iter().map(|start| start.item).chain(queued.iter().copied());
-        let task = |(item, attempt)| task(store, item, attempt, capture.is_some());
-        let tasks = items.zip(first.onwards()).map(task).collect::<Result<Vec<_>, _>>()?;
-        if let (Some(Start { item, alone, log }), Some(task)) = (start, tasks.first()) {
+        if let (Some(Start { item, alone, log, is_batch }), Some(task)) = (start, tasks.first()) {
             let (number, resumes) = (task.number, task.history.state != Handover::None);
             store.record(Event::Started(Started {
                 item,
@@ -95,6 +113,7 @@ impl Dispatcher {
                 alone,
                 resumes,
                 capture,
+                batch_mates: Some(queued.len() as u32).filter(|&mates| is_batch && mates > 0),
             }))?;
         }
         if let Some(task) = tasks.get(tasks.len() - queued.len()) {

@@ -4,6 +4,7 @@
 //! code. A caller gives it any number of inputs, has it [`advance`](Machine::advance), writes the journal, and only
 //! then carries out the effects.
 
+pub mod admission;
 mod capture;
 mod commits;
 mod dispatch;
@@ -20,6 +21,7 @@ mod tests;
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
+use admission::Admissions;
 use capture::Captures;
 pub use commits::PACE;
 use dispatch::Dispatcher;
@@ -28,7 +30,7 @@ pub use outbox::{Effect, Publication};
 pub use store::{ITEMS_A_LINE, Store};
 use tallyho_core::{
     model::{
-        AttemptId, Code, ItemIndex, Job, Problem, Recheck, SlotId, Stop, StopReason, Urgency,
+        AttemptId, Code, ItemIndex, Job, Problem, Recheck, SlotId, Stop, StopReason, Update, Urgency,
         event::{CaptureScope, Event, TermKind},
         text,
     },
@@ -38,7 +40,7 @@ use tallyho_core::{
 use super::Fatal;
 use crate::protocol::{
     agent::{FromAgent, NodeId, ToAgent},
-    devices::Inventory,
+    devices::{Inventory, SlotPlan},
 };
 
 /// Work waits this long after the first worker is ready for the others, so that a short batch is spread too.
@@ -53,11 +55,16 @@ pub enum Input {
     Joined(NodeId, Box<Inventory>),
     AllJoined,
     Message(NodeId, FromAgent),
-    Left { node: NodeId, why: Option<String> },
+    Left {
+        node: NodeId,
+        why: Option<String>,
+    },
     Problem(Problem),
     Stop(Stop, Urgency),
     Committed,
     Swept(Swept),
+    /// Not before the last one has been answered.
+    Update(Box<Update>),
 }
 
 #[derive(Debug, Default)]
@@ -92,6 +99,8 @@ pub enum Phase {
 pub struct Machine {
     kind: TermKind,
     job: Job,
+    /// Else its nodes may have been chosen for judging alone.
+    has_work: bool,
     phase: Phase,
     /// Since the term began, less any time for which it was suspended.
     now: Duration,
@@ -102,6 +111,9 @@ pub struct Machine {
     dispatcher: Dispatcher,
     judging: Judging,
     captures: Captures,
+    admissions: Admissions,
+    /// The slots of the only node for which there was no item.
+    spares: Vec<SlotPlan>,
     /// The batch system would not start some slot.
     was_refused: bool,
     /// The malformed validators that the user has been told of.
@@ -117,6 +129,7 @@ impl Machine {
         let policy = Policy { retries: ledger.settings.retries, max_failures: ledger.settings.max_failures };
         Self {
             kind,
+            has_work: !pending.is_empty(),
             phase: Phase::Joining,
             now: Duration::ZERO,
             last_end: Duration::ZERO,
@@ -124,6 +137,8 @@ impl Machine {
             dispatcher: Dispatcher::new(Scheduler::new(ledger, store.term(), policy, pending)),
             judging,
             captures: Captures::new(&job),
+            admissions: Admissions::default(),
+            spares: Vec::new(),
             job,
             was_refused: false,
             announced: Vec::new(),
@@ -167,6 +182,7 @@ impl Machine {
                 self.phase = Phase::Rechecking;
             }
             Input::Swept(_) => {}
+            Input::Update(update) => self.admissions.waiting = Some(*update),
         }
         Ok(())
     }
@@ -212,8 +228,11 @@ impl Machine {
     fn act(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
         self.judging.record_cleared(store)?;
         self.captures.advance(store, self.now, self.phase == Phase::Over)?;
+        self.admit(store)?;
         if matches!(self.phase, Phase::Working | Phase::Sweeping | Phase::Rechecking) {
-            let is_held = self.stop.is_some() || self.judging.is_behind(self.dispatcher.commits.backlog());
+            let is_held = self.stop.is_some()
+                || self.admissions.waiting.is_some()
+                || self.judging.is_behind(self.dispatcher.commits.backlog());
             // A capture holds whole attempts, so it must know when each begins.
             let leeway = Leeway {
                 may_queue: !self.captures.is_running(),
@@ -232,6 +251,33 @@ impl Machine {
             Phase::Rechecking => self.judging.feed(store, &mut self.dispatcher.outbox, Recheck::AtEnd),
             _ => self.judging.feed(store, &mut self.dispatcher.outbox, Recheck::DuringWork),
         }
+    }
+
+    /// Takes or refuses the update that waits, as soon as that can be told.
+    fn admit(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
+        let is_at_work = matches!(self.phase, Phase::Joining | Phase::Gathering { .. } | Phase::Working)
+            && self.stop.is_none()
+            && self.has_work
+            && (self.phase == Phase::Joining || store.ledger().slots_of(store.term()).next().is_some());
+        let is_published = self.dispatcher.commits.is_idle();
+        if let Some(update) = self.admissions.waiting.take_if(|_| is_published || !is_at_work) {
+            let refusal = if !is_at_work {
+                Some("it takes no more work")
+            } else if !admission::fits(store.ledger(), &update) {
+                Some(admission::OVERTAKEN)
+            } else {
+                let shares_files = self.job.program().is_some_and(|program| !program.outputs.is_empty());
+                self.admissions.take(store, &mut self.dispatcher.scheduler, update, shares_files)?;
+                placing::open_spares(store, &mut self.dispatcher, &mut self.spares)?;
+                None
+            };
+            self.dispatcher.outbox.effects.push(Effect::Admitted(refusal));
+        }
+        if self.kind != TermKind::Audit {
+            admission::set_aside(store)?;
+        }
+        self.admissions.release(store.ledger(), &mut self.dispatcher.scheduler);
+        Ok(())
     }
 
     /// Enters the next phase, if its time has come.
@@ -285,7 +331,7 @@ impl Machine {
 
     fn place(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
         let settings = store.ledger().settings.clone();
-        let placed = placing::place(store, &mut self.dispatcher, &self.job, &settings)?;
+        let placed = placing::place(store, &mut self.dispatcher, &self.job, &settings, &mut self.spares)?;
         self.dispatcher.outbox.nodes.keys().for_each(|&node| self.judging.open(node));
         self.phase = Phase::Working;
         match placed {

@@ -18,6 +18,8 @@ pub enum Effect {
     Commit(Publication),
     /// Look at every outcome's files once more. Answered by `Input::Swept`.
     Sweep,
+    /// Answers an `Input::Update`: why not, if it was not taken.
+    Admitted(Option<&'static str>),
 }
 
 /// Places are relative to the run folder.

@@ -20,13 +20,21 @@ pub fn place(
     dispatcher: &mut Dispatcher,
     job: &Job,
     settings: &Settings,
+    spares: &mut Vec<SlotPlan>,
 ) -> Result<Result<BTreeSet<SlotId>, Stop>, Fatal> {
     // As people count them, with n9 before n10, and not as they happened to join.
     let mut nodes = Vec::from_iter(dispatcher.outbox.nodes.clone());
     nodes.sort_by_cached_key(|(_, inventory)| (inventory.host.len(), inventory.host.clone()));
     let (nodes, inventories): (Vec<NodeId>, Vec<Inventory>) = nodes.into_iter().unzip();
 
-    let planned = plan_slots(store, &inventories, dispatcher.scheduler.waiting(), job, settings)?;
+    let waiting = dispatcher.scheduler.waiting();
+    let mut planned = plan_slots(store, &inventories, waiting, job, settings)?;
+    // Spare workers are worth their start only where a GPU or a node may fail.
+    if let (Ok(plans), [_]) = (&mut planned, &inventories[..])
+        && plans.iter().flat_map(|plan| &plan.devices).all(|device| device.uuid.is_none())
+    {
+        *spares = plans.split_off(waiting.min(plans.len()));
+    }
     let (mut slots, mut opened) = (vec![Vec::new(); nodes.len()], BTreeSet::new());
     for plan in planned.iter().flatten() {
         let at = plan.node;
@@ -43,6 +51,24 @@ pub fn place(
     Ok(planned.map(|_| opened))
 }
 
+/// Opens as many of the `spares` as items wait.
+pub fn open_spares(
+    store: &mut dyn Store,
+    dispatcher: &mut Dispatcher,
+    spares: &mut Vec<SlotPlan>,
+) -> Result<(), Fatal> {
+    let Some((&node, inventory)) = dispatcher.outbox.nodes.first_key_value() else { return Ok(()) };
+    let (host, mut slots) = (inventory.host.clone(), Vec::new());
+    for plan in spares.drain(..spares.len().min(dispatcher.scheduler.waiting())) {
+        let number = store.ledger().slots_of(store.term()).count();
+        slots.push((dispatcher.open(store, (node, &host), number, &plan)?, plan));
+    }
+    if !slots.is_empty() {
+        dispatcher.outbox.send(node, ToAgent::Open { slots, checkers: 0 });
+    }
+    Ok(())
+}
+
 fn plan_slots(
     store: &mut dyn Store,
     inventories: &[Inventory],
@@ -54,13 +80,8 @@ fn plan_slots(
         return Ok(Ok(Vec::new()));
     }
     Ok(match device::place_job(inventories, job, settings) {
-        Ok(mut placement) if placement.problems.is_empty() => {
+        Ok(placement) if placement.problems.is_empty() => {
             tracing::info!("running {}: {}", text::count(waiting, "item"), placement.note);
-            let on_cpus = placement.slots[0].devices.iter().all(|device| device.uuid.is_none());
-            // Spare workers are worth their start only where a GPU or a node may fail.
-            if inventories.len() == 1 && on_cpus {
-                placement.slots.truncate(waiting);
-            }
             Ok(placement.slots)
         }
         Ok(placement) => {

@@ -37,6 +37,9 @@ pub trait Store {
     /// Keeps the files of an attempt that will not be published, and says where in its `result`.
     fn keep_files(&mut self, id: &ItemId, attempt: AttemptId, result: &mut Attempted) -> Result<(), Fatal>;
 
+    /// Moves the files of retired items out of the way.
+    fn set_aside(&mut self, items: &[ItemIndex]) -> Result<(), Fatal>;
+
     /// `tallyho VERB DIR`, for a message.
     fn command(&self, verb: &str) -> String;
 

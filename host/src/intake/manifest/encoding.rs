@@ -15,10 +15,14 @@ const SAMPLE: usize = 1000;
 
 /// What people pass by mistake, by its first bytes.
 const NOT_TEXT: [(&[u8], &str, &str); 9] = [
-    (b"PK\x03\x04", "a spreadsheet or another ZIP archive", "save the sheet as CSV"),
-    (b"\xd0\xcf\x11\xe0", "a spreadsheet", "save the sheet as CSV"),
+    (
+        b"PK\x03\x04",
+        "a spreadsheet or another ZIP archive",
+        "give a file that ends in .xlsx, or save the sheet as CSV",
+    ),
+    (b"\xd0\xcf\x11\xe0", "a spreadsheet", "save it as .xlsx or as CSV"),
     (b"\x1f\x8b", "compressed with gzip", "pipe it through zcat, and give - as the manifest"),
-    (b"PAR1", "a Parquet table", "write it as CSV or JSON Lines"),
+    (b"PAR1\x15", "a Parquet table", "give the whole file by its name, and not through a pipe"),
     (b"SIMPLE  =", "a FITS file", "a manifest lists files; for one item a file, use --glob"),
     (b"\x93NUMPY", "an NPY file", "a manifest lists files; for one item a file, use --glob"),
     (b"{\\rtf", "rich text", "save it as plain text"),

@@ -74,6 +74,12 @@ impl FromStr for Axis {
     }
 }
 
+impl fmt::Display for Axis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.key, self.values.join(","))
+    }
+}
+
 /// Every combination of the axes' values. The last axis changes fastest.
 pub fn grid(axes: &[Axis], sink: &mut dyn Sink) -> anyhow::Result<()> {
     for (at, axis) in axes.iter().enumerate() {
@@ -90,7 +96,7 @@ pub fn grid(axes: &[Axis], sink: &mut dyn Sink) -> anyhow::Result<()> {
             stride /= axis.values.len();
             (axis.key.clone(), Node::Cell(axis.values[index / stride % axis.values.len()].clone()))
         };
-        sink.entry(Entry { line, fields: axes.iter().map(field).collect() })?;
+        sink.entry(Entry::new(line, axes.iter().map(field).collect()))?;
     }
     Ok(())
 }

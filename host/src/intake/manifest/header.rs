@@ -1,17 +1,17 @@
 //! Finds a table's separator and header, and spells its column names.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use unicode_normalization::UnicodeNormalization;
 
 use super::{
-    Fault,
+    Fault, Sink,
     rows::{Row, Rows, trim},
 };
 
 const SEPARATORS: [char; 4] = [',', '\t', ';', '|'];
 /// How many rows are looked at.
-const SAMPLE: usize = 100;
+pub const SAMPLE: usize = 100;
 
 /// One way to read a table, and how well it fits.
 #[derive(Debug)]
@@ -74,7 +74,11 @@ impl Layout {
         let mut reader = Rows::new(head.as_bytes(), separator);
         let declared = head.lines().next().and_then(declared_separator).is_some();
         let sample = std::iter::from_fn(|| reader.next().ok().flatten()).skip(declared.into());
-        let mut rows: Vec<Row> = sample.take(SAMPLE).collect();
+        Self::of(sample.take(SAMPLE).collect(), separator, wanted)
+    }
+
+    /// Of the table that starts with these `rows`.
+    pub fn of(mut rows: Vec<Row>, separator: char, wanted: &[String]) -> Option<Self> {
         let at = header_by_names(&rows, wanted).or_else(|| header_by_shape(&rows))?;
         let below: Vec<Row> = rows.drain(at + 1..).collect();
         let header = rows.pop()?;
@@ -199,10 +203,37 @@ fn fold(name: &str) -> String {
 /// The field for a column: a wanted name, or else the heading in `snake_case`.
 ///
 /// A heading that starts with a small letter was spelled with care, so it keeps its capitals.
-pub fn field_name(heading: &str, wanted: &[String]) -> String {
+fn field_name(heading: &str, wanted: &[String]) -> String {
     if let Some(name) = find_name(heading, wanted) {
         return name.to_owned();
     }
     let name = trim(heading).split_whitespace().collect::<Vec<_>>().join("_");
     if name.starts_with(char::is_lowercase) { name } else { name.to_lowercase() }
+}
+
+/// The field for each column. One without a heading has none.
+pub fn field_names<'a>(
+    headings: impl Iterator<Item = &'a str>,
+    wanted: &[String],
+    sink: &mut dyn Sink,
+) -> Result<Vec<Option<String>>, Fault> {
+    let (mut fields, mut seen, mut respelled) = (Vec::new(), HashMap::new(), Vec::new());
+    for (column, heading) in (1..).zip(headings) {
+        let field = Some(field_name(heading, wanted)).filter(|field| !field.is_empty());
+        if let Some(field) = &field {
+            if let Some(earlier) = seen.insert(field.clone(), column) {
+                let cause =
+                    format!("duplicate column {field:?}: columns {earlier} and {column} have that name");
+                return Err(Fault::whole(cause).hint("letter case and spaces do not tell names apart"));
+            }
+            if field != trim(heading) && find_name(heading, wanted).is_none() {
+                respelled.push(format!("{:?} is the field {field}", trim(heading)));
+            }
+        }
+        fields.push(field);
+    }
+    if !respelled.is_empty() {
+        sink.note(format!("the column {}", respelled.join(", ")));
+    }
+    Ok(fields)
 }

@@ -1,6 +1,9 @@
 //! A value as it was written, before anything has decided its type.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, path::Path};
+
+use serde_json::Value;
+use tallyho_core::model::AttemptId;
 
 use super::{DEPTH_LIMIT, Fault};
 
@@ -13,11 +16,17 @@ pub struct Entry {
     /// The line on which it starts, or its number where the source has no lines.
     pub line: u32,
     pub fields: Fields,
+    /// The outcome that it was made of, where the source is another run.
+    pub from: Option<AttemptId>,
 }
 
 impl Entry {
+    pub fn new(line: u32, fields: Fields) -> Self {
+        Self { line, fields, from: None }
+    }
+
     pub fn of_value(line: u32, value: Node) -> Self {
-        Self { line, fields: vec![(VALUE_FIELD.to_owned(), value)] }
+        Self::new(line, vec![(VALUE_FIELD.to_owned(), value)])
     }
 }
 
@@ -27,6 +36,17 @@ pub trait Sink {
     fn fault(&mut self, fault: Fault);
     /// A guess that was made, or something that was passed over, which the user should know of.
     fn note(&mut self, note: String);
+    /// Nobody can tell just now whether these entries are listed, so a run that has them keeps them.
+    fn unsure(&mut self, _: Unsure) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+pub enum Unsure<'a> {
+    /// Those in a folder that cannot be listed.
+    Within(&'a Path),
+    /// The one of an outcome that has yet to be judged.
+    Outcome { id: &'a str, from: AttemptId },
 }
 
 pub type Fields = Vec<(String, Node)>;
@@ -34,6 +54,8 @@ pub type Fields = Vec<(String, Node)>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
     Null,
+    /// A cell of a typed table that has no value. It is left out where a schema knows its field, and else null.
+    Gap,
     Bool(bool),
     /// A JSON number, with all its digits.
     Number(String),
@@ -53,7 +75,7 @@ impl Node {
         match self {
             Self::Bool(value) => Some(if *value { "true" } else { "false" }),
             Self::Number(text) | Self::Text(text) | Self::Plain(text) | Self::Cell(text) => Some(text),
-            Self::Null | Self::List(_) | Self::Map(_) => None,
+            Self::Null | Self::Gap | Self::List(_) | Self::Map(_) => None,
         }
     }
 
@@ -77,10 +99,25 @@ impl Node {
 
     pub(super) fn into_entry(self, line: u32) -> Result<Entry, Fault> {
         match self {
-            Self::Map(fields) => Ok(Entry { line, fields }),
+            Self::Map(fields) => Ok(Entry::new(line, fields)),
             Self::Null => Err(Fault::at(line, "the entry is empty")),
             Self::List(_) => Err(Fault::at(line, "the entry is a list, not an object or a single value")),
             value => Ok(Entry::of_value(line, value)),
+        }
+    }
+}
+
+impl From<Value> for Node {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(value) => Self::Bool(value),
+            Value::Number(number) => Self::Number(number.to_string()),
+            Value::String(text) => Self::Text(text),
+            Value::Array(list) => Self::List(list.into_iter().map(Self::from).collect()),
+            Value::Object(fields) => {
+                Self::Map(fields.into_iter().map(|(name, value)| (name, value.into())).collect())
+            }
         }
     }
 }

@@ -11,9 +11,18 @@ use std::{
 
 use glob::{MatchOptions, Pattern};
 
-use super::{Entry, Fault, ITEM_LIMIT, Node, Sink, too_many};
+use super::{Entry, Fault, ITEM_LIMIT, Node, Sink, Unsure, too_many};
 
-pub fn read(pattern: &str, sink: &mut dyn Sink) -> anyhow::Result<()> {
+/// What is said of a pattern that matches nothing in `cwd`.
+pub fn no_match(pattern: &str, cwd: &Path) -> Fault {
+    Fault::whole("it matches no file").hint(match pattern.contains('{') {
+        true => "a pattern has *, ?, [abc] and **, but no {a,b}".to_owned(),
+        false => format!("the pattern is relative to {}", cwd.display()),
+    })
+}
+
+/// A relative pattern starts at `cwd`, and gives paths from there.
+pub fn read(pattern: &str, cwd: &Path, sink: &mut dyn Sink) -> anyhow::Result<()> {
     // The pattern is quoted to keep it from the shell, which then leaves `~` alone too.
     let (start, rest) = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => (home, rest),
@@ -23,24 +32,22 @@ pub fn read(pattern: &str, sink: &mut dyn Sink) -> anyhow::Result<()> {
         rest.split('/').filter(|step| !step.is_empty()).map(Pattern::new).collect::<Result<Vec<_>, _>>();
     let steps = steps.map_err(|error| Fault::whole(format!("it is not a valid pattern: {}", error.msg)))?;
     let mut walk = Walk {
-        sink,
+        closed: Vec::new(),
         found: BTreeSet::new(),
         wants_folders: pattern.ends_with('/') || pattern.ends_with("**"),
     };
-    walk.visit(&start, &steps);
-    let Walk { found, .. } = walk;
+    walk.visit(&cwd.join(&start), &steps);
+    let Walk { found, closed, .. } = walk;
+    for (folder, error) in closed {
+        sink.note(format!("{} cannot be listed, and is passed over: {error}", folder.display()));
+        sink.unsure(Unsure::Within(&folder))?;
+    }
     if found.len() > ITEM_LIMIT as usize {
         return Err(too_many().into());
     }
-    if found.is_empty() {
-        let hint = match pattern.contains('{') {
-            true => "a pattern has *, ?, [abc] and **, but no {a,b}".to_owned(),
-            false => format!("the pattern is relative to {}", std::env::current_dir()?.display()),
-        };
-        return Err(Fault::whole("it matches no file").hint(hint).into());
-    }
     for (number, path) in (1..).zip(found) {
-        match path.into_string() {
+        let written = Path::new(&path).strip_prefix(cwd).ok().filter(|_| start.is_relative());
+        match written.map_or(path.clone(), OsString::from).into_string() {
             Ok(path) => sink.entry(Entry::of_value(number, Node::Text(path)))?,
             Err(path) => {
                 let fault = Fault::whole(format!("it matches {path:?}, whose name is not UTF-8"));
@@ -51,17 +58,22 @@ pub fn read(pattern: &str, sink: &mut dyn Sink) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Walk<'a> {
-    sink: &'a mut dyn Sink,
+struct Walk {
+    /// What could not be looked into.
+    closed: Vec<(PathBuf, io::Error)>,
     found: BTreeSet<OsString>,
     wants_folders: bool,
 }
 
-impl Walk<'_> {
+impl Walk {
     fn visit(&mut self, path: &Path, steps: &[Pattern]) {
         let Some((step, rest)) = steps.split_first() else {
-            if path.symlink_metadata().is_ok() && (!self.wants_folders || path.is_dir()) {
-                self.found.insert(path.into());
+            match path.symlink_metadata() {
+                Ok(_) if !self.wants_folders || path.is_dir() => drop(self.found.insert(path.into())),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    self.closed.push((path.with_file_name(""), error));
+                }
+                _ => {}
             }
             return;
         };
@@ -93,7 +105,7 @@ impl Walk<'_> {
         {
             Ok(names) => return names,
             Err(error) if folder.is_dir() || error.kind() == io::ErrorKind::PermissionDenied => {
-                self.sink.note(format!("{} cannot be listed, and is passed over: {error}", folder.display()));
+                self.closed.push((folder.to_owned(), error));
             }
             Err(_) => {}
         }

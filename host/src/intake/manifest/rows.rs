@@ -63,15 +63,24 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Row {
     pub line: u32,
     pub cells: Vec<String>,
     /// It starts with `#`, outside quotes.
     pub is_hashed: bool,
+    /// In a spreadsheet, the value of each cell that is not text.
+    pub typed: Vec<Option<Node>>,
 }
 
 impl Row {
+    /// Adds empty cells to a spreadsheet's row, until it has so many.
+    pub fn pad(&mut self, columns: usize) {
+        let columns = columns.max(self.cells.len());
+        self.cells.resize(columns, String::new());
+        self.typed.resize(columns, None);
+    }
+
     /// The cells that are not empty.
     pub fn filled(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().map(String::as_str).filter(|cell| !cell.is_empty())
@@ -115,7 +124,7 @@ impl<R: BufRead> Rows<R> {
         let unquoted =
             || is_hashed.then(|| text.split(self.separator).map(|cell| trim(cell).to_owned()).collect());
         if let Some(cells) = split(&mut self.parser, text, self.separator).or_else(unquoted) {
-            return Ok(Some(Row { line, cells, is_hashed }));
+            return Ok(Some(Row { line, cells, is_hashed, typed: Vec::new() }));
         }
         let mut text = text.to_owned();
         while let Some((_, more)) = self.lines.next()?.filter(|_| text.len() <= ENTRY_LIMIT) {
@@ -125,7 +134,7 @@ impl<R: BufRead> Rows<R> {
             if more.replace("\"\"", "").contains('"')
                 && let Some(cells) = split(&mut self.parser, &text, self.separator)
             {
-                return Ok(Some(Row { line, cells, is_hashed }));
+                return Ok(Some(Row { line, cells, is_hashed, typed: Vec::new() }));
             }
         }
         let fault = Fault::at(line, "a quote opens a cell and is not closed at the cell's end");

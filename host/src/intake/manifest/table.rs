@@ -1,17 +1,15 @@
-//! CSV and TSV.
-
-use std::{collections::HashMap, io::BufRead};
+//! Makes entries of the rows of a CSV or TSV file, or of a spreadsheet.
 
 use tallyho_core::model::text::{clip, count};
 
 use super::{
     Entry, Fault, Node, Sink,
-    header::{Layout, declared_separator, field_name, find_name, looks_like_data},
-    rows::{Row, Rows, trim},
+    header::{Layout, declared_separator, field_names, looks_like_data},
+    rows::Row,
 };
 
 pub fn read(
-    reader: impl BufRead,
+    next_row: &mut dyn FnMut() -> anyhow::Result<Option<Row>>,
     layout: &Layout,
     wanted: &[String],
     sink: &mut dyn Sink,
@@ -22,9 +20,9 @@ pub fn read(
             .hint("remove what stands above the header, or the empty line above this row")
             .into());
     }
-    let mut rows = Rows::new(reader, layout.separator);
+
     let mut title = None;
-    while let Some(row) = rows.next()?.filter(|row| row.line < layout.header.line) {
+    while let Some(row) = next_row()?.filter(|row| row.line < layout.header.line) {
         let text = row.cells.join(&layout.separator.to_string());
         if !row.is_blank() && declared_separator(&text).is_none() {
             title.get_or_insert(text);
@@ -36,7 +34,7 @@ pub fn read(
     }
     let columns = Columns::new(layout, wanted, sink)?;
     let (mut first, mut totals) = (true, None);
-    while let Some(row) = rows.next()? {
+    while let Some(row) = next_row()? {
         if row.is_blank() {
             continue;
         }
@@ -89,32 +87,15 @@ impl Columns {
                 fault.hint("add a line of column names, or end the file's name in .txt for one value a line")
             );
         }
-        let (mut fields, mut seen, mut respelled) = (Vec::new(), HashMap::new(), Vec::new());
-        for (column, heading) in (1..).zip(&header.cells[..header.width()]) {
-            let field = Some(field_name(heading, wanted)).filter(|field| !field.is_empty());
-            if let Some(field) = &field {
-                if let Some(earlier) = seen.insert(field.clone(), column) {
-                    let cause =
-                        format!("duplicate column {field:?}: columns {earlier} and {column} have that name");
-                    return Err(
-                        Fault::at(header.line, cause).hint("letter case and spaces do not tell names apart")
-                    );
-                }
-                if field != trim(heading) && find_name(heading, wanted).is_none() {
-                    respelled.push(format!("{:?} is the field {field}", trim(heading)));
-                }
-            }
-            fields.push(field);
-        }
-        if !respelled.is_empty() {
-            sink.note(format!("the column {}", respelled.join(", ")));
-        }
+        let headings = header.cells[..header.width()].iter().map(String::as_str);
+        let fields = field_names(headings, wanted, sink)
+            .map_err(|fault| Fault { line: Some(header.line), ..fault })?;
         Ok(Self { fields, separator: *separator })
     }
 
     fn entry(&self, row: Row) -> Result<Entry, Fault> {
         let (line, width) = (row.line, self.fields.len());
-        if !row.fits(width) {
+        if !row.fits(width) && row.typed.is_empty() {
             let cause = format!("the row has {}, but the header has {width}", count(row.cells.len(), "cell"));
             let hint = match row.cells.len() < width {
                 true => format!("an empty cell still needs its {:?}", self.separator),
@@ -123,9 +104,11 @@ impl Columns {
             return Err(Fault::at(line, cause).hint(hint));
         }
         let mut fields = Vec::with_capacity(width);
-        for (column, (field, cell)) in (1..).zip(self.fields.iter().zip(row.cells)) {
-            match field {
-                Some(field) => fields.push((field.clone(), Node::Cell(cell))),
+        let mut typed = row.typed.into_iter();
+        for (column, cell) in (1..).zip(row.cells) {
+            let typed = typed.next().flatten();
+            match self.fields.get(column - 1).and_then(Option::as_ref) {
+                Some(field) => fields.push((field.clone(), typed.unwrap_or(Node::Cell(cell)))),
                 // pandas and R number the rows in a first column that has no name.
                 None if cell.is_empty() || (column == 1 && cell.parse::<u64>().is_ok()) => {}
                 None => {
@@ -136,7 +119,7 @@ impl Columns {
                 }
             }
         }
-        Ok(Entry { line, fields })
+        Ok(Entry::new(line, fields))
     }
 }
 

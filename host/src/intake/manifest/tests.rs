@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -31,7 +33,7 @@ impl Sink for Seen {
 fn read_source(source: &Source, wanted: &[&str]) -> Seen {
     let mut seen = Seen::default();
     let wanted: Vec<String> = wanted.iter().map(|&name| name.into()).collect();
-    if let Err(error) = source.read(&wanted, &mut seen) {
+    if let Err(error) = source.read(Path::new(""), &wanted, &mut seen) {
         seen.fault(error.downcast().unwrap());
     }
     seen

@@ -19,7 +19,11 @@ pub use shared::RankLauncher;
 pub use shared::Uplink;
 use slot::Instruction;
 use tallyho_core::{
-    model::{TermMark, event::Verdict, text},
+    model::{
+        TermMark,
+        event::{Slot, Verdict},
+        text,
+    },
     rundir::{Launch, LaunchRef, files},
 };
 use tokio::{sync::mpsc, task::JoinSet};
@@ -35,6 +39,7 @@ use crate::{
     protocol::{
         agent::{FromAgent, ToAgent},
         checker::PoolSetup,
+        devices::SlotPlan,
     },
 };
 
@@ -80,17 +85,20 @@ pub async fn serve(
             halt.cancel();
         });
     }
-    let slots_here = slots.len();
-    for (slot, plan) in slots {
-        let ((instructions, inbox), close) = (mpsc::unbounded_channel(), halt.child_token());
-        handles.insert(slot.slot, (instructions, close.clone()));
-        let mut variables = device::worker_environment(&plan);
-        let gpus = plan.devices.iter().filter(|device| device.uuid.is_some()).count();
-        variables.extend((site::get().share)(slots_here, plan.cpus.len(), gpus));
-        let port = has_programs.then(|| ports.next()).flatten().unwrap_or_default();
-        variables.extend(port.into_iter().map(|(name, port)| (name.to_owned(), port)));
-        workers.spawn(slot::run(Arc::clone(&node), slot, plan, variables, inbox, close));
-    }
+    let mut open = |slots: Vec<(Slot, SlotPlan)>, handles: &mut HashMap<_, _>| {
+        let slots_here = handles.len() + slots.len();
+        for (slot, plan) in slots {
+            let ((instructions, inbox), close) = (mpsc::unbounded_channel(), halt.child_token());
+            handles.insert(slot.slot, (instructions, close.clone()));
+            let mut variables = device::worker_environment(&plan);
+            let gpus = plan.devices.iter().filter(|device| device.uuid.is_some()).count();
+            variables.extend((site::get().share)(slots_here, plan.cpus.len(), gpus));
+            let port = has_programs.then(|| ports.next()).flatten().unwrap_or_default();
+            variables.extend(port.into_iter().map(|(name, port)| (name.to_owned(), port)));
+            workers.spawn(slot::run(Arc::clone(&node), slot, plan, variables, inbox, close));
+        }
+    };
+    open(slots, &mut handles);
     let (verdicts, mut judged) = mpsc::unbounded_channel();
     let Launch { checks, options, patience, .. } = node.launch.clone();
     let setup = PoolSetup { run_dir: node.dir.root().to_owned(), checks, options, patience };
@@ -113,7 +121,7 @@ pub async fn serve(
         match order {
             None | Some(ToAgent::Halt) => break,
             Some(ToAgent::Kill) => break node.kill.cancel(),
-            Some(ToAgent::Open { .. }) => {}
+            Some(ToAgent::Open { slots, .. }) => open(slots, &mut handles),
             // A slot that has retired says so, which ends its attempts.
             Some(ToAgent::Run { slot, tasks }) => {
                 if let Some((instructions, _)) = handles.get(&slot) {

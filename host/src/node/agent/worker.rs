@@ -66,6 +66,8 @@ pub struct Worker {
     child: Child,
     /// As it found them.
     pub devices: Vec<Device>,
+    /// How many items it takes in one call.
+    pub batch: u32,
     temporary: Option<PathBuf>,
     farewell: Option<Farewell>,
 }
@@ -107,7 +109,7 @@ impl Worker {
             biased;
             () = close.cancelled() => Some(NoWorker::Closed),
             greeting = greeting => match greeting {
-                Ok(Some(Greeting::Ready(devices))) => return Ok(Self { devices, ..worker }),
+                Ok(Some(Greeting::Ready { devices, batch })) => return Ok(Self { devices, batch, ..worker }),
                 Ok(Some(Greeting::Unfit(reason))) => Some(NoWorker::Unfit(reason)),
                 Ok(Some(Greeting::Refused(reason))) => Some(NoWorker::Refused(reason)),
                 Ok(None) | Err(_) => None,
@@ -136,7 +138,7 @@ impl Worker {
             command.env(mark::VARIABLE, mark.to_string());
         })?;
         let temporary = node.launch.job.program().map(|_| mark::make_temporary_folder(mark)).transpose()?;
-        Ok(Self { child, devices: Vec::new(), temporary, farewell: None })
+        Ok(Self { child, devices: Vec::new(), batch: 1, temporary, farewell: None })
     }
 
     /// Adds to what [`flush`](Self::flush) writes.

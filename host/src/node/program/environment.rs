@@ -3,11 +3,15 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
+    io,
     path::Path,
     time::Duration,
 };
 
-use tallyho_core::model::{DEVICE_ORDER, DeviceUuid, Refusal};
+use tallyho_core::{
+    model::{DEVICE_ORDER, DeviceUuid, Refusal},
+    rundir::files,
+};
 
 use super::Attempt;
 use crate::node::site;
@@ -24,6 +28,9 @@ const THREAD_COUNTS: [&str; 6] = [
 
 /// Apptainer hands a variable with this prefix into its container, even under `--cleanenv`.
 const CONTAINER_PREFIX: &str = "APPTAINERENV_";
+
+/// Linux takes 128 KiB for a variable, with its name and a NUL.
+const ITEM_LIMIT: usize = (128 << 10) - CONTAINER_PREFIX.len() - "TALLYHO_ITEM=\0".len();
 
 /// Variables to add to those that this process has.
 #[derive(Clone, Debug, Default)]
@@ -62,15 +69,25 @@ impl Environment {
         this
     }
 
-    pub fn for_attempt(attempt: &Attempt) -> Self {
+    /// Fields that no variable can hold are written to a file.
+    pub fn for_attempt(attempt: &Attempt) -> io::Result<Self> {
         let mut this = Self::default();
-        this.set("TALLYHO_ITEM", serde_json::to_string(&attempt.item.fields).unwrap_or_default());
+        let fields = serde_json::to_string(&attempt.item.fields)?;
+        if fields.len() <= ITEM_LIMIT {
+            this.set("TALLYHO_ITEM", fields);
+        } else {
+            // Whatever lies in the record's own folder counts as an output.
+            let file = attempt.record.with_file_name("").with_file_name("item.json");
+            files::replace(&file, fields.as_bytes()).map_err(io::Error::other)?;
+            this.set("TALLYHO_ITEM", format!("@{}", file.display()));
+            this.set("TALLYHO_ITEM_FILE", file);
+        }
         this.set("TALLYHO_ITEM_ID", attempt.item.id.as_str());
         this.set("TALLYHO_ATTEMPT", attempt.number.to_string());
         this.set("TALLYHO_OUT", attempt.out);
         this.set("TALLYHO_STATE", attempt.state);
         this.set("TALLYHO_RECORD", attempt.record);
-        this
+        Ok(this)
     }
 
     /// Where a resident program finds its `channel`, and Python the folder with the `helper`.

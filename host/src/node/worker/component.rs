@@ -52,7 +52,13 @@ impl Runner for Component {
         self.devices.clone()
     }
 
-    fn run(&mut self, task: &FrozenTask) -> Report {
+    fn run(&mut self, tasks: &[&FrozenTask]) -> Vec<Report> {
+        tasks.iter().map(|task| self.attempt(task)).collect()
+    }
+}
+
+impl Component {
+    fn attempt(&mut self, task: &FrozenTask) -> Report {
         let staging = self.dir.staging(Staging(task.attempt));
         let state = self.instance.state();
         state.access = Access::for_item(&task.item.inputs, &staging);
@@ -80,9 +86,7 @@ impl Runner for Component {
         }
         report
     }
-}
 
-impl Component {
     fn replace_instance(&mut self) {
         let mut fresh = self.guest.instance(State::working(Access::default()));
         fresh.state().compute = self.instance.state().compute.take();

@@ -1,4 +1,4 @@
-//! The worker process: bound to its devices, it runs one item at a time until its agent ends it.
+//! The worker process: bound to its devices, it runs one item or batch at a time until its agent ends it.
 
 mod component;
 mod inputs;
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 pub use program::{RankPlace, rank_main};
 use runner::Runner;
 use rustix::fs::SeekFrom;
-use tallyho_core::model::{Code, ErrorKind, ItemError, Job, Problem, text};
+use tallyho_core::model::{Code, ErrorKind, InputStamp, ItemError, Job, Problem, text};
 
 use crate::{
     node::process,
@@ -30,13 +30,14 @@ pub fn main() -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    agent.send(&Greeting::Ready(runner.devices()))?;
+    agent.send(&Greeting::Ready { devices: runner.devices(), batch: runner.batch() })?;
 
     let (mut inputs, mut waiting, mut is_spent) = (Inputs::new(&setup), VecDeque::new(), false);
     loop {
         while waiting.is_empty() || is_spent || agent.has_news() {
             match agent.receive::<ToWorker>()? {
-                Some(ToWorker::Run(tasks)) => waiting.extend(tasks),
+                Some(ToWorker::Run(tasks)) => waiting.extend(tasks.into_iter().map(|task| vec![task])),
+                Some(ToWorker::Batch(tasks)) => waiting.push_back(tasks),
                 Some(ToWorker::Recall) => {
                     waiting.clear();
                     agent.send(&Reply::Recalled)?;
@@ -44,13 +45,24 @@ pub fn main() -> anyhow::Result<()> {
                 None => return Ok(agent.send(&Reply::Farewell(runner.finish()))?),
             }
         }
-        let Some(task) = waiting.pop_front() else { continue };
-        let (started_at, began) = (Timestamp::now(), Instant::now());
-        let mut report = Box::new(attempt(&mut *runner, &task, &mut inputs).unwrap_or_else(Report::from));
-        (report.started_at, report.wall_sec) = (started_at, began.elapsed().as_micros() as f64 / 1e6);
-        report.logged = rustix::fs::seek(io::stderr(), SeekFrom::End(0))?;
-        is_spent = report.replace_worker;
-        agent.send(&Reply::Report(report))?;
+        let Some(tasks) = waiting.pop_front() else { continue };
+        let (mut started_at, began) = (Timestamp::now(), Instant::now());
+        let reports = call(&mut *runner, &tasks, &mut inputs);
+        // The attempts of a batch have equal shares of its time, one after another.
+        let share = began.elapsed() / tasks.len().max(1) as u32;
+        let logged = rustix::fs::seek(io::stderr(), SeekFrom::End(0))?;
+        is_spent = reports.iter().any(|report| report.replace_worker);
+        for (report, left) in reports.into_iter().zip((0..tasks.len()).rev()) {
+            let (wall_sec, replace_worker) = (share.as_micros() as f64 / 1e6, is_spent && left == 0);
+            agent.send(&Reply::Report(Box::new(Report {
+                started_at,
+                wall_sec,
+                logged,
+                replace_worker,
+                ..report
+            })))?;
+            started_at = started_at.saturating_add(share).unwrap_or(started_at);
+        }
     }
 }
 
@@ -71,17 +83,32 @@ fn bind_to_cpus(cpus: &[usize]) {
     }
 }
 
-fn attempt(runner: &mut dyn Runner, task: &FrozenTask, inputs: &mut Inputs) -> Result<Report, ItemError> {
-    if let Some(fault) = &task.item.fault {
-        return Err(ItemError::new(
+/// Gives a report for each task. Those that cannot run are left out of the call.
+fn call(runner: &mut dyn Runner, tasks: &[FrozenTask], inputs: &mut Inputs) -> Vec<Report> {
+    let stamps = Vec::from_iter(tasks.iter().map(|task| admit(task, inputs)));
+    let runnable =
+        Vec::from_iter(tasks.iter().zip(&stamps).filter(|(_, stamps)| stamps.is_ok()).map(|(task, _)| task));
+    let mut reports = runner.run(&runnable).into_iter();
+    let report = |(task, stamps)| match stamps {
+        Ok(stamps) => {
+            review(task, Report { stamps, ..reports.next().expect("a runner reports each task") }, inputs)
+        }
+        Err(error) => Report::from(error),
+    };
+    tasks.iter().zip(stamps).map(report).collect()
+}
+
+fn admit(task: &FrozenTask, inputs: &mut Inputs) -> Result<Vec<InputStamp>, ItemError> {
+    match &task.item.fault {
+        Some(fault) => Err(ItemError::new(
             ErrorKind::BadInput,
-            format!(
-                "{fault}\nitems are frozen when a run is made, so once this is mended the item needs a new run"
-            ),
-        ));
+            format!("{fault}\nonce this is mended, `resume --update` runs the item"),
+        )),
+        None => inputs.stamp(&task.item.inputs),
     }
-    let stamps = inputs.stamp(&task.item.inputs)?;
-    let mut report = Report { stamps, ..runner.run(task) };
+}
+
+fn review(task: &FrozenTask, mut report: Report, inputs: &mut Inputs) -> Report {
     if !report.non_finite.is_empty() {
         let message = format!(
             "{} in the record became null: not finite",
@@ -91,8 +118,11 @@ fn attempt(runner: &mut dyn Runner, task: &FrozenTask, inputs: &mut Inputs) -> R
     }
     inputs.notice_edits(&task.item.inputs, &mut report);
     if let Some(error) = report.error.as_mut().filter(|_| report.changed_input) {
+        if let Some(size) = report.failed_batch {
+            error.message += &format!("\nnote: that is the error of its whole batch of {size}");
+        }
         error.message += "\nnote: its input has changed meanwhile, so it is not tried again; \
                           restore that before `resume --redo failed`";
     }
-    Ok(report)
+    report
 }

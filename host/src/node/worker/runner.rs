@@ -9,8 +9,14 @@ pub trait Runner {
     /// The devices that it really has, which the coordinator compares with the plan.
     fn devices(&self) -> Vec<Device>;
 
-    /// Runs one attempt. On return its outputs are in the staging folder, and nothing still writes to them.
-    fn run(&mut self, task: &FrozenTask) -> Report;
+    /// How many items it takes in one call.
+    fn batch(&self) -> u32 {
+        1
+    }
+
+    /// Runs the attempts of one call, and reports each. On return their outputs are in their staging folders, and nothing
+    /// still writes to them.
+    fn run(&mut self, tasks: &[&FrozenTask]) -> Vec<Report>;
 
     /// There are no more tasks.
     fn finish(&mut self) -> Farewell {

@@ -12,7 +12,7 @@ use tallyho_core::{
 };
 
 use super::{CheckChanges, Done, Work, runner::TermRunner, start::NewRun};
-use crate::intake::{self, Options, Request};
+use crate::intake::{self, Options, Request, manifest::Source};
 
 pub fn demo(out: Option<PathBuf>, work: &Work) -> anyhow::Result<Done> {
     if work.dry_run {
@@ -31,7 +31,7 @@ pub fn demo(out: Option<PathBuf>, work: &Work) -> anyhow::Result<Done> {
         shown.display()
     );
     let options = Options::from_pairs(&["preview=true"]);
-    let intake = intake::for_workload("subtract", &Request::manifest(demo.manifest), &options)?;
+    let intake = intake::for_workload("subtract", &Request::new(Source::File(demo.manifest)), &options)?;
     let new = NewRun::plan(intake, Settings::default(), work, &CheckChanges::default())?;
     let runner = TermRunner::set(&new.intake.job, &new.plan.settings, true)?;
     new.conduct(place, runner)

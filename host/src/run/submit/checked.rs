@@ -10,15 +10,14 @@ use tallyho_core::{
 
 use super::job;
 use crate::{
-    coordinator::TermPlan,
     launch::slurm::{self, Script, Submission},
-    run::{Preview, Resume, start::NewRun},
+    run::{Preview, resume::Planned, start::NewRun},
 };
 
 /// Work that has passed the checks.
 pub enum Checked {
     New(Box<NewRun>),
-    Old(Box<Run>, Box<TermPlan>),
+    Old(Box<Run>, Box<Planned>),
 }
 
 impl Checked {
@@ -32,14 +31,14 @@ impl Checked {
     pub fn settings(&self) -> &Settings {
         match self {
             Self::New(new) => &new.plan.settings,
-            Self::Old(_, plan) => &plan.settings,
+            Self::Old(_, planned) => &planned.plan.settings,
         }
     }
 
-    pub fn preview(&self, resume: &Resume) -> anyhow::Result<Preview> {
+    pub fn preview(&self) -> anyhow::Result<Preview> {
         match self {
             Self::New(new) => Ok(new.preview()),
-            Self::Old(run, plan) => resume.preview(run, plan),
+            Self::Old(run, planned) => planned.preview(run),
         }
     }
 

@@ -28,7 +28,7 @@ use crate::{
         TimeLimit,
         slurm::{BatchJob, Options, SetupFile, Standing, Start, Submission},
     },
-    run::{Closing, Exit, Resume, start::ProgramCheck},
+    run::{Closing, Exit, Resume, source::OnEdits, start::ProgramCheck},
 };
 
 /// The most time that is kept back from the last items for ending the term and requeueing.
@@ -72,7 +72,7 @@ impl InJob {
     fn move_in(&self, job: &BatchJob, dir: &RunDir) -> anyhow::Result<Term> {
         let known = Submission::of(dir)?.filter(|submission| submission.ticket == self.ticket);
         if known.is_none()
-            && let Some(new) = self.work.new_run(ProgramCheck::Now)?
+            && let Some(new) = self.work.new_run(ProgramCheck::Now, false)?
         {
             new.store(dir.clone().reserve()?)?;
         }
@@ -216,12 +216,15 @@ fn take_over(resume: &Resume, former: Option<Start>) -> anyhow::Result<Run> {
 
 /// What is asked for once, like `--redo` and `--limit`, is not done anew at each start.
 fn plan(resume: &Resume, run: &Run, first_term: Term) -> anyhow::Result<TermPlan> {
-    if !has_begun(run, first_term) {
+    // A start that opened no slot may have been killed before it had recorded all that.
+    if run.ledger.slots.last_key_value().is_none_or(|(&(term, _), _)| term < first_term) {
         let kind = if run.ledger.terms.is_empty() { TermKind::Run } else { TermKind::Resume };
-        return Ok(TermPlan { kind, ..resume.plan(run, ProgramCheck::Now)? });
+        let resume = Resume { on_edits: OnEdits::Mention, ..resume.clone() };
+        return Ok(TermPlan { kind, ..resume.plan(run, ProgramCheck::Now)?.plan });
     }
-    let plain = Resume::plain(&resume.dir, &resume.work, &resume.launcher);
-    let plan = plain.plan(run, ProgramCheck::Now)?;
+    let plain =
+        Resume { on_edits: OnEdits::Ignore, ..Resume::plain(&resume.dir, &resume.work, &resume.launcher) };
+    let plan = plain.plan(run, ProgramCheck::Now)?.plan;
     let limit = plan.limit.map(|limit| limit.saturating_sub(finished_since(run, first_term)));
     Ok(TermPlan { limit, profile_first: None, ..plan })
 }

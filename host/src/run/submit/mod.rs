@@ -20,16 +20,24 @@ use tallyho_core::{
 pub use task::Task;
 
 use super::{
-    Closing, Exit, Preview, Resume, launcher::already_submitted, runner::check_unseen, start::ProgramCheck,
+    Closing, Exit, Handed, Preview, Resume,
+    handover::{self, Handover},
+    launcher::already_submitted,
+    runner::check_unseen,
+    start::ProgramCheck,
 };
 use crate::{
     coordinator,
     launch::slurm::{BatchJob, Phase, Script, Submission},
 };
 
+const DEPENDENCY: &[&str] = &["--dependency", "-d"];
+
 pub enum Submitted {
     Script(String),
-    Previewed(Preview),
+    /// A live owner has taken the update, so no job is needed.
+    Handed(Handed),
+    Previewed(Box<Preview>),
     Queued(Box<Queued>),
 }
 
@@ -61,14 +69,19 @@ impl Submit {
                 .hint("put --afresh before resume")
                 .into());
         }
+        if let Some(handed) = self.hand_over(&resume, &dir)? {
+            return Ok(Submitted::Handed(handed));
+        }
         let earlier = match self.work {
             Task::Resume(_) => Submission::of(&dir)?,
             _ if self.afresh => {
                 return Err(Refusal::new("--afresh would be ignored: it is for resume").into());
             }
+            _ if resume.update.is_some() && dir.has_run() => Submission::of(&dir)?,
             _ => None,
         };
-        let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| !self.afresh))?;
+        let repeats_options = matches!(self.work, Task::Resume(_)) && !self.afresh;
+        let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| repeats_options))?;
         let checked = self.check(&resume, &submission, earlier.as_ref())?;
         let cpus = cpus::for_each_gpu(&submission.options, checked.settings());
         let mut script = order::script(&dir, &submission, cpus, &self.words, self.print)?;
@@ -85,7 +98,7 @@ impl Submit {
         cpus::warn_of_few(script.options(), checked.settings());
         if work.dry_run {
             script.rehearse()?;
-            return Ok(Submitted::Previewed(checked.preview(&resume)?));
+            return Ok(Submitted::Previewed(checked.preview()?.into()));
         }
         if !submission.options.asks_for_cpus() && !submission.options.asks_for_gpus() {
             tracing::info!(
@@ -97,6 +110,20 @@ impl Submit {
         Ok(Submitted::Queued(Queued { dir, job, submission, patience }.into()))
     }
 
+    fn hand_over(&self, resume: &Resume, dir: &RunDir) -> anyhow::Result<Option<Handed>> {
+        let is_for_now = !resume.work.dry_run && !self.print && !self.wait && !self.options.has(DEPENDENCY);
+        let Some(updating) = resume.update.as_ref().filter(|_| is_for_now && dir.has_run()) else {
+            return Ok(None);
+        };
+        if let Task::Start(start) = &self.work {
+            start.run_to_update()?;
+        }
+        Ok(match handover::offer(resume, updating, Run::open(&resume.dir)?)? {
+            Handover::Done(handed) => Some(handed),
+            Handover::Vacant(..) => None,
+        })
+    }
+
     fn check(
         &self,
         resume: &Resume,
@@ -104,7 +131,9 @@ impl Submit {
         earlier: Option<&Submission>,
     ) -> anyhow::Result<Checked> {
         let when = if new.setup.is_some() { ProgramCheck::InJob } else { ProgramCheck::Now };
-        let checked = match self.work.new_run(when)? {
+        let waits = new.options.has(DEPENDENCY);
+        self.work.check_readable_later()?;
+        let checked = match self.work.new_run(when, waits)? {
             Some(new) => Checked::New(Box::new(new)),
             None => {
                 let run = Run::open(&resume.dir)?;
@@ -112,8 +141,7 @@ impl Submit {
                     check_no_job(&run.dir, earlier)?;
                     coordinator::check_vacant(&run)?;
                 }
-                resume.check_readable_later()?;
-                let plan = resume.plan(&run, when)?;
+                let plan = Resume { is_deferred: waits, ..resume.clone() }.plan(&run, when)?;
                 Checked::Old(Box::new(run), Box::new(plan))
             }
         };

@@ -19,7 +19,7 @@ pub fn of(
     summary: &Summary,
     nodes: &BTreeMap<String, String>,
 ) -> Vec<(&'static str, Vec<String>)> {
-    let (spec, ledger, items) = (&run.spec, &run.ledger, &run.spec.items);
+    let (spec, ledger) = (&run.spec, &run.ledger);
     let validators = summary
         .validators
         .iter()
@@ -31,13 +31,7 @@ pub fn of(
     });
     let rest = [
         ("Options", pairs(&spec.options)),
-        (
-            "Items",
-            vec![
-                format!("{} from {}", words::number(items.count), items.origin),
-                format!("SHA-256 {}", items.sha256),
-            ],
-        ),
+        ("Items", items(run)),
         ("Validators", validators.chain(closing::validator_changes(summary)).collect()),
         ("Validator parameters", pairs(&ledger.checks.params)),
         ("Record schema", Vec::from_iter(ledger.checks.record_schema.map(|hash| format!("SHA-256 {hash}")))),
@@ -53,6 +47,20 @@ pub fn of(
     ];
     let all = job(run).into_iter().chain(rest).filter(|(_, lines)| !lines.is_empty());
     all.map(|(heading, lines)| (heading, shorten(&lines))).collect()
+}
+
+fn items(run: &Run) -> Vec<String> {
+    let (first, growth) = (&run.spec.items, &run.ledger.growth);
+    let mut lines = vec![
+        format!("{} from {}", words::number(first.count), first.origin),
+        format!("SHA-256 {}", first.sha256),
+    ];
+    if growth.updates > 0 {
+        let (updates, total) =
+            (words::count(growth.updates, "update"), words::number(run.ledger.counts.total));
+        lines.push(format!("after {updates}: {total} from {}", growth.origin));
+    }
+    lines
 }
 
 fn job(run: &Run) -> Vec<(&'static str, Vec<String>)> {
@@ -119,8 +127,9 @@ fn describe(term: Term, state: &TermState) -> String {
     };
     let (began, time) =
         (words::moment(state.began_at), words::time(words::between(state.began_at, state.last_at)));
+    let changes = words::changes(state.changes).map(|changes| format!("; {changes}")).unwrap_or_default();
     format!(
-        "{term}: {kind} at {began} for {time}, by tallyho {} as {}{ending}",
+        "{term}: {kind} at {began} for {time}, by tallyho {} as {}{changes}{ending}",
         state.start.version, state.start.owner
     )
 }

@@ -138,7 +138,7 @@ fn choose(run: &Run, stragglers: &[ItemIndex], program: Option<Digest>) -> Vec<I
     });
     let share = MOST_ROWS / 4;
     let first = failed().take(share).chain(flagged().take(share)).chain(stragglers.iter().copied());
-    let rest = failed().chain(flagged()).chain(warned.map(|(index, _)| index)).chain(run.items.indices());
+    let rest = failed().chain(flagged()).chain(warned.map(|(index, _)| index)).chain(run.ledger.indices());
     let mut chosen = HashSet::new();
     first.chain(rest).filter(|&index| chosen.insert(index)).take(MOST_ROWS).collect()
 }

@@ -30,6 +30,8 @@ pub struct Worker {
     pub devices: Vec<Device>,
     /// The first is running.
     pub attempts: VecDeque<(AttemptId, ItemIndex)>,
+    /// How many shared the present call at its start.
+    pub call: u32,
     last_received: Option<AttemptId>,
     standing: Option<Credit>,
 }
@@ -43,16 +45,21 @@ impl Agent {
                     self.reports
                         .push_back(FromAgent::Ready { slot: slot.slot, devices: plan.devices.clone() });
                     self.workers.insert(slot.slot, Worker { devices: plan.devices, ..Worker::default() });
-                    self.ask(slot.slot, scenario.depth);
+                    self.ask(slot.slot, scenario);
                 }
             }
             ToAgent::Run { slot, tasks } => {
                 if let Some(worker) = self.workers.get_mut(&slot) {
                     (worker.last_received, worker.standing) = (tasks.last().map(|task| task.attempt), None);
+                    assert!(
+                        scenario.batch == 1
+                            || (worker.attempts.is_empty() && tasks.len() as u32 <= scenario.batch)
+                    );
+                    worker.call = if scenario.batch > 1 { tasks.len() as u32 } else { 1 };
                     worker.attempts.extend(tasks.iter().map(|task| (task.attempt, task.index)));
                 }
             }
-            ToAgent::Recall => self.slots().into_iter().for_each(|slot| self.withdraw(slot, 1)),
+            ToAgent::Recall => self.slots().into_iter().for_each(|slot| self.withdraw(slot)),
             ToAgent::Close(slot) => self.close(slot, scenario),
             ToAgent::Probe(device) => {
                 let fault = scenario.is_broken(&device).then(String::new);
@@ -76,14 +83,24 @@ impl Agent {
         self.workers.keys().copied().collect()
     }
 
-    /// Asks for attempts, so that at most `depth` wait.
-    pub fn ask(&mut self, slot: SlotId, depth: u32) {
+    pub fn ask(&mut self, slot: SlotId, &Scenario { depth, batch, .. }: &Scenario) {
+        let depth = if batch > 1 { 0 } else { depth };
         let worker = self.workers.get_mut(&slot).unwrap();
         let room = depth.saturating_sub(worker.attempts.len().saturating_sub(1) as u32);
         let free_at = worker.attempts.is_empty().then_some(0);
         if (free_at.is_some() || room > 0) && worker.standing.is_none_or(|it| it.free_at != free_at) {
-            let credit = *worker.standing.insert(Credit { after: worker.last_received, free_at, room });
+            let credit =
+                *worker.standing.insert(Credit { after: worker.last_received, free_at, room, batch });
             self.reports.push_back(FromAgent::Wants { slot, credit });
+        }
+    }
+
+    /// Ends the slot's running attempt, or all of its batch.
+    pub fn end_call(&mut self, slot: SlotId, ending: Ending, scenario: &Scenario) {
+        let Worker { attempts, call, .. } = &self.workers[&slot];
+        match (*call, attempts.len()) {
+            (size @ 2.., left) => (0..left).for_each(|_| self.end(slot, Ending::BatchFailed(size), scenario)),
+            _ => self.end(slot, ending, scenario),
         }
     }
 
@@ -98,10 +115,11 @@ impl Agent {
         self.reports.push_back(FromAgent::Ended { slot, attempt, ending, result });
     }
 
-    /// Gives back all but the first so many of the slot's attempts.
-    pub fn withdraw(&mut self, slot: SlotId, kept: usize) {
-        let attempts = &mut self.workers.get_mut(&slot).unwrap().attempts;
-        let attempts = Vec::from_iter(attempts.drain(kept.min(attempts.len())..).map(|(attempt, _)| attempt));
+    /// Gives back the slot's attempts that have not begun.
+    pub fn withdraw(&mut self, slot: SlotId) {
+        let Worker { attempts, call, .. } = self.workers.get_mut(&slot).unwrap();
+        let attempts =
+            Vec::from_iter(attempts.drain(attempts.len().min(*call as usize)..).map(|(attempt, _)| attempt));
         self.reports.push_back(FromAgent::Withdrawn { slot, attempts });
     }
 
@@ -117,8 +135,8 @@ impl Agent {
 
     pub fn close(&mut self, slot: SlotId, scenario: &Scenario) {
         if self.workers.contains_key(&slot) {
-            self.withdraw(slot, 1);
-            self.end(slot, Ending::Interrupted, scenario);
+            self.withdraw(slot);
+            self.end_call(slot, Ending::Interrupted, scenario);
             self.workers.remove(&slot);
         }
     }

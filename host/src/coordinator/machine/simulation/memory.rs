@@ -1,6 +1,9 @@
 //! A run in memory: the real ledger, over a journal that a crash can shorten.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use tallyho_core::{
     journal::{Entry, Place},
@@ -24,12 +27,19 @@ pub struct Memory {
     /// An account that is kept apart from the ledger's: the line of each item's outcome, and which attempts are over.
     pub outcomes: BTreeMap<ItemIndex, usize>,
     pub is_over: BTreeMap<AttemptId, bool>,
+    /// Likewise: the latest item at each place, the place of each item, and the items that are gone.
+    pub holders: BTreeMap<ItemIndex, ItemIndex>,
+    places: BTreeMap<ItemIndex, ItemIndex>,
+    pub retired: BTreeSet<ItemIndex>,
 }
 
 impl Memory {
     pub fn new(spec: Spec) -> Self {
         let (ledger, (journal, synced, outcomes, is_over)) = (Ledger::new(&spec), Default::default());
-        Self { spec, journal, synced, ledger, term: Term(0), outcomes, is_over }
+        let holders =
+            BTreeMap::from_iter((0..spec.items.count).map(|index| (ItemIndex(index), ItemIndex(index))));
+        let (places, retired) = (holders.clone(), BTreeSet::new());
+        Self { spec, journal, synced, ledger, term: Term(0), outcomes, is_over, holders, places, retired }
     }
 
     /// Reads the first so many lines again, and begins the next term.
@@ -70,11 +80,22 @@ impl Memory {
             Event::Ended(ended) => {
                 self.end(ended.attempt);
                 if ended.fate == Fate::Accepted {
+                    assert!(!self.retired.contains(&ended.item), "a retired item has an outcome");
                     let earlier = self.outcomes.insert(ended.item, self.journal.len());
                     assert_eq!(earlier, None, "an item has two outcomes");
                 }
             }
             Event::Reopened { items, .. } => self.outcomes.retain(|item, _| !items.contains(item)),
+            Event::Updated(update) => {
+                self.retired
+                    .extend(update.places.iter().chain(&update.retired).map(|place| self.holders[place]));
+                self.outcomes.retain(|item, _| !self.retired.contains(item));
+                for (at, item) in update.chunk.indices().enumerate() {
+                    let place = update.places.get(at).copied().unwrap_or(item);
+                    self.holders.insert(place, item);
+                    self.places.insert(item, place);
+                }
+            }
             _ => {}
         }
         let entry =
@@ -85,8 +106,12 @@ impl Memory {
 
     fn begin(&mut self, item: ItemIndex, attempt: AttemptId) {
         assert!(!self.outcomes.contains_key(&item), "an accepted item was started again");
+        assert!(!self.retired.contains(&item), "a retired item was started");
         let mut others = self.ledger.flights.all().map(|flight| flight.started);
-        assert!(others.all(|other| other.item != item && !other.alone), "an attempt may not have company");
+        assert!(
+            others.all(|other| self.places[&other.item] != self.places[&item] && !other.alone),
+            "an attempt may not have company"
+        );
         assert_eq!(self.is_over.insert(attempt, false), None, "an attempt was given out twice");
     }
 
@@ -115,7 +140,7 @@ impl Store for Memory {
     }
 
     fn item(&self, index: ItemIndex) -> Result<FrozenItem, Fatal> {
-        let id = ItemId::new(index.0.to_string()).unwrap();
+        let id = ItemId::numbered(self.places[&index].0.into());
         Ok(FrozenItem { id, weight: 1.0, fields: (&Object::new()).into(), inputs: Vec::new(), fault: None })
     }
 
@@ -129,6 +154,16 @@ impl Store for Memory {
     }
 
     fn keep_files(&mut self, _: &ItemId, _: AttemptId, _: &mut Attempted) -> Result<(), Fatal> {
+        Ok(())
+    }
+
+    fn set_aside(&mut self, items: &[ItemIndex]) -> Result<(), Fatal> {
+        assert!(
+            items.iter().all(|item| self.retired.contains(item)) && self.synced == self.journal.len(),
+            "files were moved before their update was safe"
+        );
+        let is_rerun = |item| self.outcomes.contains_key(&self.holders[&self.places[item]]);
+        assert!(!items.iter().any(is_rerun), "the files of a successor were moved");
         Ok(())
     }
 

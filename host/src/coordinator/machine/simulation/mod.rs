@@ -17,7 +17,7 @@ use memory::Memory;
 pub use scenario::Scenario;
 use tallyho_core::{
     model::{
-        AttemptId, Code, SlotId, Stop, StopReason, Urgency,
+        AttemptId, Chunk, Code, Digest, SlotId, Stop, StopReason, Update, Urgency,
         event::{Event, Fate, TermKind},
     },
     schedule::Ending,
@@ -39,15 +39,27 @@ pub struct World {
     joining: Vec<NodeId>,
     commit: Option<usize>,
     is_sweeping: bool,
+    is_updating: bool,
 }
 
 impl World {
     pub fn new(scenario: Scenario, random: Rng) -> Self {
         let store = Memory::new(scenario.spec());
         let machine = Machine::new(&store, TermKind::Run, store.spec.job.clone(), Vec::new());
-        let (probes, now, agents, joining, commit, is_sweeping) = Default::default();
-        let mut world =
-            Self { scenario, store, machine, probes, random, now, agents, joining, commit, is_sweeping };
+        let (probes, now, agents, joining, commit, is_sweeping, is_updating) = Default::default();
+        let mut world = Self {
+            scenario,
+            store,
+            machine,
+            probes,
+            random,
+            now,
+            agents,
+            joining,
+            commit,
+            is_sweeping,
+            is_updating,
+        };
         world.restart();
         world
     }
@@ -62,9 +74,11 @@ impl World {
         endings::end_orphans(&mut self.store, TermKind::Resume).unwrap();
         self.store.sync().unwrap();
         let pending = self.store.ledger.items().filter(|(_, state)| state.current.is_none());
-        let pending = pending.map(|(item, _)| (item, self.scenario.weights[item.get()])).collect();
+        let pending = pending
+            .map(|(item, _)| (item, self.scenario.weights.get(item.get()).copied().unwrap_or(1.0)))
+            .collect();
         self.machine = Machine::new(&self.store, TermKind::Resume, self.store.spec.job.clone(), pending);
-        (self.now, self.agents, self.commit, self.is_sweeping) = Default::default();
+        (self.now, self.agents, self.commit, self.is_sweeping, self.is_updating) = Default::default();
         self.joining = (0..self.scenario.nodes).map(NodeId).collect();
     }
 
@@ -135,7 +149,18 @@ impl World {
             (_, Some(slot)) => {
                 let worker = &agent.workers[&slot];
                 match worker.attempts.front() {
-                    Some(&(_, item)) if Some(item) == scenario.poison => return self.restart(),
+                    Some(_)
+                        if worker
+                            .attempts
+                            .iter()
+                            .take(worker.call as usize)
+                            .any(|&(_, item)| Some(item) == scenario.poison) =>
+                    {
+                        return self.restart();
+                    }
+                    Some(_) if worker.call > 1 && self.random.u8(..8) == 0 => {
+                        agent.end_call(slot, Ending::Failed, scenario)
+                    }
                     Some(&(_, item))
                         if scenario.is_broken(&worker.devices[0])
                             || (scenario.needs_two_attempts
@@ -148,7 +173,7 @@ impl World {
                     }
                     None => {}
                 }
-                agent.ask(slot, scenario.depth);
+                agent.ask(slot, scenario);
             }
             (_, None) => {}
         }
@@ -161,13 +186,14 @@ impl World {
 
     fn fault(&mut self) {
         let stop = |urgency| Input::Stop(Stop::new(StopReason::Signal, ""), urgency);
-        let (roll, node) = (self.random.u8(..20), self.random.choice(self.agents.keys().copied()));
+        let (roll, node) = (self.random.u8(..24), self.random.choice(self.agents.keys().copied()));
         match (roll, node) {
             (0..3, _) => self.crash(),
             (3, _) => self.input(stop(Urgency::Drain)),
             (4, _) if self.now.as_millis().is_multiple_of(2) => self.input(stop(Urgency::Halt)),
             (4, _) => self.input(stop(Urgency::Kill)),
             (5, _) => self.now += Duration::from_secs(60),
+            (20.., _) => self.update(),
             (6..8, Some(node)) => self.lose(node),
             (19, Some(node)) => {
                 // The result of an attempt that is over comes once more.
@@ -181,9 +207,9 @@ impl World {
             (_, Some(node)) => {
                 let agent = self.agents.get_mut(&node).unwrap();
                 let Some(slot) = self.random.choice(agent.slots()) else { return };
-                agent.withdraw(slot, 1);
+                agent.withdraw(slot);
                 if roll < 15 {
-                    agent.end(slot, Ending::Lost, &self.scenario);
+                    agent.end_call(slot, Ending::Lost, &self.scenario);
                 }
                 if roll < 10 {
                     agent.close(slot, &self.scenario);
@@ -196,6 +222,32 @@ impl World {
             }
             (_, None) => {}
         }
+    }
+
+    /// The user adds, changes and retires some items, unless the last such request still waits.
+    fn update(&mut self) {
+        if std::mem::replace(&mut self.is_updating, true) {
+            return;
+        }
+        let (mut places, mut retired) = (Vec::new(), Vec::new());
+        for (&place, holder) in &self.store.holders {
+            match self.random.u8(..12) {
+                0 | 1 => places.push(place),
+                2 if !self.store.retired.contains(holder) => retired.push(place),
+                _ => {}
+            }
+        }
+        let (ledger, count) = (&self.store.ledger, places.len() as u32 + self.random.u32(1..6));
+        let chunk = Chunk { first: ledger.next_index(), count, sha256: Digest::of(b"") };
+        let update = Update {
+            number: ledger.growth.updates + 1,
+            chunk,
+            places,
+            retired,
+            origin: String::new(),
+            source: None,
+        };
+        self.input(Input::Update(update.into()));
     }
 
     /// The machine goes down, with part of what was not synced. The user may then ask for some items again.
@@ -225,11 +277,20 @@ impl World {
                     assert_eq!(self.commit.replace(self.store.journal.len()), None, "two commits overlap");
                 }
                 Effect::Sweep => self.is_sweeping = true,
+                Effect::Admitted(_) => {
+                    assert!(std::mem::take(&mut self.is_updating), "an update was answered twice")
+                }
             }
         }
         let ledger = &self.store.ledger;
         assert_eq!(self.store.outcomes.len() as u32, ledger.counts.finished());
-        let accounted_for = self.machine.dispatcher.scheduler.waiting() + ledger.flights.len();
+        let accounted_for = self.machine.dispatcher.scheduler.waiting()
+            + self.machine.admissions.held.len()
+            + ledger.flights.all().filter(|it| ledger.is_active(it.started.item)).count();
+        assert_eq!(
+            ledger.counts.total as usize,
+            self.store.holders.values().filter(|item| !self.store.retired.contains(item)).count()
+        );
         assert_eq!(ledger.counts.pending() as usize, accounted_for, "an item was lost");
         assert_eq!(ledger.damage().count(), 0);
     }
@@ -257,6 +318,15 @@ impl World {
     fn reached(&self) -> BTreeSet<&'static str> {
         let kind = |event: &Event| match event {
             Event::Started(started) if started.alone => Some("alone"),
+            Event::Started(started) if started.batch_mates.is_some() => Some("batch"),
+            Event::Updated(_) => Some("updated"),
+            Event::Ended(ended)
+                if self.store.retired.contains(&ended.item)
+                    && ended.fate == Fate::Interrupted
+                    && ended.result.error.is_none() =>
+            {
+                Some("retired in flight")
+            }
             Event::Queued { .. } => Some("queued"),
             Event::Withdrawn { .. } => Some("withdrawn"),
             Event::Refused { .. } => Some("refused"),
@@ -285,7 +355,7 @@ fn schedule(seed: u64) -> BTreeSet<&'static str> {
     }
     world.finish();
     // Each term now finishes the run, or meets `--max-failures` with one more item done.
-    for _ in 0..=world.scenario.weights.len() {
+    for _ in 0..=world.store.holders.len() {
         if world.machine.why_unfinished(&world.store).is_some() {
             world.restart();
             world.finish();
@@ -309,7 +379,7 @@ fn no_schedule_of_faults_loses_an_item_or_gives_one_two_outcomes() {
     }
     println!("of {schedules} schedules, so many reached each: {seen:?}");
     assert!(
-        seen.len() == 10 && seen.values().all(|&count| count > schedules / 100),
+        seen.len() == 13 && seen.values().all(|&count| count > schedules / 100),
         "hardly reached: {seen:?}"
     );
 }

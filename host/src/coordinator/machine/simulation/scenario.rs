@@ -19,6 +19,8 @@ pub struct Scenario {
     pub has_gpus: bool,
     /// How many attempts may wait on a slot.
     pub depth: u32,
+    /// How many items share a call.
+    pub batch: u32,
     pub has_checks: bool,
     pub retries: u32,
     pub max_failures: Option<u32>,
@@ -41,6 +43,7 @@ impl Scenario {
             slots,
             has_gpus: false,
             depth: 0,
+            batch: 1,
             has_checks: true,
             retries: 0,
             max_failures: None,
@@ -59,6 +62,7 @@ impl Scenario {
             slots: random.usize(2..4),
             has_gpus: random.bool(),
             depth: random.u32(0..4),
+            batch: if random.u8(..3) == 0 { random.u32(2..9) } else { 1 },
             has_checks: random.u8(..4) > 0,
             retries: random.u32(0..3),
             max_failures: (random.u8(..8) == 0).then(|| random.u32(1..4)),
@@ -84,7 +88,7 @@ impl Scenario {
             created_at: jiff::Timestamp::default(),
             job: Job::Program(Program::default()),
             options: Object::new(),
-            items: FrozenItems { origin: String::new(), count, sha256 },
+            items: FrozenItems { origin: String::new(), count, sha256, source: None },
             checks: Checks { record_schema: self.has_checks.then_some(sha256), ..Checks::default() },
             settings: Settings {
                 retries: self.retries,

@@ -20,7 +20,7 @@ use crate::{
         agent::{
             Node,
             finish::{Finished, Finisher},
-            worker::{Death, Log},
+            worker::{Death, Log, Worker},
         },
         process::Countdown,
     },
@@ -35,7 +35,7 @@ pub struct Attempts<'a> {
     pub node: &'a Node,
     pub log: &'a Log,
     pub finisher: &'a Finisher,
-    /// The first is running.
+    /// The first is running, and in a batch all are.
     pub unreported: VecDeque<FrozenTask>,
     /// When that began, as far as is known here, and what is left of its `--item-timeout`.
     pub began: Instant,
@@ -43,6 +43,9 @@ pub struct Attempts<'a> {
     /// Where its output starts.
     pub logged: u64,
     devices: Vec<Device>,
+    /// How many items the worker takes in one call, and how many the present one has.
+    pub batch: u32,
+    pub call: usize,
     pub pace: Pace,
     /// The next item starts only once a failure has been counted.
     pub awaits_count: bool,
@@ -51,7 +54,7 @@ pub struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub fn new(node: &'a Node, log: &'a Log, finisher: &'a Finisher, devices: Vec<Device>) -> Self {
+    pub fn new(node: &'a Node, log: &'a Log, finisher: &'a Finisher, worker: &Worker) -> Self {
         Self {
             node,
             log,
@@ -60,7 +63,9 @@ impl<'a> Attempts<'a> {
             began: Instant::now(),
             timeout: None,
             logged: log.length(),
-            devices,
+            devices: worker.devices.clone(),
+            batch: worker.batch,
+            call: 1,
             pace: Pace::default(),
             awaits_count: false,
             span: None,
@@ -70,10 +75,20 @@ impl<'a> Attempts<'a> {
 
     pub fn add(&mut self, tasks: Vec<FrozenTask>) {
         let was_free = self.unreported.is_empty();
+        self.call = if self.takes_batches() { tasks.len() } else { 1 };
         self.unreported.extend(tasks);
         if was_free {
             self.begin_first();
         }
+    }
+
+    pub fn takes_batches(&self) -> bool {
+        self.batch > 1
+    }
+
+    /// How many have not begun.
+    pub fn waiting(&self) -> usize {
+        if self.takes_batches() { 0 } else { self.unreported.len().saturating_sub(1) }
     }
 
     pub fn take_first(&mut self) -> Option<FrozenTask> {
@@ -92,12 +107,21 @@ impl<'a> Attempts<'a> {
     }
 
     /// Under `--max-failures`, nothing waits: it could begin after the failure that is one too many.
+    /// Nor does anything wait behind a batch.
     pub fn depth(&self) -> u32 {
-        if self.node.launch.settings.max_failures.is_some() { 0 } else { self.pace.depth() }
+        if self.node.launch.settings.max_failures.is_some() || self.takes_batches() {
+            0
+        } else {
+            self.pace.depth()
+        }
     }
 
     pub fn most_backlog(&self) -> usize {
-        if self.awaits_count { 0 } else { BACKLOG + BACKLOG_A_PLACE * self.depth() as usize }
+        if self.awaits_count {
+            0
+        } else {
+            BACKLOG * self.batch as usize + BACKLOG_A_PLACE * self.depth() as usize
+        }
     }
 
     pub fn why_cut(&self, is_closing: bool) -> Option<ItemError> {
@@ -118,21 +142,24 @@ impl<'a> Attempts<'a> {
         ItemError::new(kind, self.log.explain(message, self.logged))
     }
 
-    /// The worker has died, or was killed for a `cause`, in the middle of `task`.
-    pub fn lose(&mut self, task: FrozenTask, cause: Option<ItemError>, death: &Death) {
-        // What cannot be moved is set aside when the term ends.
-        let _ = self.node.dir.gather(task.attempt);
+    /// The worker has died, or was killed for a `cause`, in the middle of all that is unreported.
+    pub fn lose(&mut self, cause: Option<ItemError>, death: &Death) {
         let (by_signal, time) = (cause.is_none() && death.by_signal, self.began.elapsed());
         let error =
             self.explain(cause.unwrap_or_else(|| ItemError::new(ErrorKind::WorkerLost, &death.message)));
-        let report = Report {
-            started_at: Timestamp::now().saturating_sub(time).unwrap_or_default(),
-            wall_sec: time.as_micros() as f64 / 1e6,
-            logged: self.log.length(),
-            wrote_files: true,
-            ..error.into()
-        };
-        self.finish(task, report, by_signal);
+        while let Some(task) = self.unreported.pop_front() {
+            // What cannot be moved is set aside when the term ends.
+            let _ = self.node.dir.gather(task.attempt);
+            let mut report = Report {
+                started_at: Timestamp::now().saturating_sub(time).unwrap_or_default(),
+                wall_sec: (time / self.call as u32).as_micros() as f64 / 1e6,
+                logged: self.log.length(),
+                wrote_files: true,
+                ..Report::default()
+            };
+            report.fail_with(self.call, error.clone());
+            self.finish(task, report, by_signal);
+        }
     }
 
     pub fn finish(&mut self, task: FrozenTask, report: Report, by_signal: bool) {
@@ -151,6 +178,9 @@ impl<'a> Attempts<'a> {
         } = report;
         let ending = match error.as_ref().map(|error| error.kind) {
             None => Ending::Succeeded,
+            Some(_) if let Some(size) = report.failed_batch.filter(|_| !report.changed_input) => {
+                Ending::BatchFailed(size)
+            }
             Some(_) if task.item.fault.is_some() || report.changed_input => Ending::Unrunnable,
             Some(ErrorKind::WorkerLost | ErrorKind::Device) => Ending::Lost,
             Some(_) => Ending::Failed,
@@ -173,7 +203,10 @@ impl<'a> Attempts<'a> {
             non_finite,
             state: report.wrote_state.then(|| task.state()),
         });
-        self.logged = log.1;
+        // The attempts of a batch share their part of the log.
+        if !self.takes_batches() || self.unreported.is_empty() {
+            self.logged = log.1;
+        }
         self.span = Some((self.span.map_or(task.attempt, |(first, _)| first), task.attempt));
         self.pace
             .note(Duration::try_from_secs_f64(wall_sec).unwrap_or(OVERDUE), task.item.fields.as_str().len());

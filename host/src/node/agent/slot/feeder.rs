@@ -66,7 +66,7 @@ impl<'a> Feeder<'a> {
         finisher: &'a Finisher,
         worker: Worker,
     ) -> Self {
-        let attempts = Attempts::new(node, log, finisher, worker.devices.clone());
+        let attempts = Attempts::new(node, log, finisher, &worker);
         Self { worker, attempts, close, orders, recall: Recall::None }
     }
 
@@ -79,17 +79,12 @@ impl<'a> Feeder<'a> {
             }
         };
         let Self { worker, mut attempts, orders, .. } = self;
-        let running = attempts.unreported.pop_front_if(|_| !worker.has_said_farewell());
-        orders.withdraw(attempts.unreported.drain(..));
+        let begun =
+            if worker.has_said_farewell() { 0 } else { attempts.unreported.len() - attempts.waiting() };
+        orders.withdraw(attempts.unreported.drain(begun..));
         orders.pause();
-        let death = match running {
-            Some(task) => {
-                let death = worker.kill().await;
-                attempts.lose(task, cause, &death);
-                death
-            }
-            None => worker.dismiss(attempts.node).await,
-        };
+        let death = if begun == 0 { worker.dismiss(attempts.node).await } else { worker.kill().await };
+        attempts.lose(cause, &death);
         let death = Death { message: attempts.log.explain(death.message, attempts.logged), ..death };
         WorkerEnd { death, attempts: attempts.span, has_stream: attempts.has_stream }
     }
@@ -121,7 +116,7 @@ impl<'a> Feeder<'a> {
             self.attempts.awaits_count = false;
             self.ask();
         }
-        let waiting = self.attempts.unreported.len().saturating_sub(1);
+        let waiting = self.attempts.waiting();
         let nap = self.attempts.pace.nap(waiting).filter(|_| is_flushed);
         if nap.is_some() {
             self.worker.look_away();
@@ -141,12 +136,14 @@ impl<'a> Feeder<'a> {
     }
 
     fn ask(&mut self) {
-        let Attempts { unreported, logged, .. } = &self.attempts;
+        let Attempts { unreported, logged, batch, .. } = &self.attempts;
         let depth = self.attempts.depth();
         let room = depth.saturating_sub(unreported.len().saturating_sub(1) as u32);
         match self.recall {
-            Recall::None if unreported.is_empty() => self.orders.ask(Some(*logged), room),
-            Recall::None if room > depth / 2 && !self.attempts.is_overdue() => self.orders.ask(None, room),
+            Recall::None if unreported.is_empty() => self.orders.ask(Some(*logged), room, *batch),
+            Recall::None if room > depth / 2 && !self.attempts.is_overdue() => {
+                self.orders.ask(None, room, *batch)
+            }
             _ => {}
         }
     }
@@ -157,24 +154,29 @@ impl<'a> Feeder<'a> {
             Instruction::Run(tasks) if self.recall != Recall::None || self.attempts.is_overdue() => {
                 self.orders.withdraw(tasks);
             }
-            Instruction::Run(tasks) => match self.worker.queue(&ToWorker::Run(&tasks)) {
-                Ok(()) => self.attempts.add(tasks),
-                Err(error) => {
-                    let error = ItemError::new(
-                        ErrorKind::BadInput,
-                        format!("it cannot be sent to a worker: {error}"),
-                    );
-                    tasks
-                        .into_iter()
-                        .for_each(|task| self.attempts.finish(task, error.clone().into(), false));
-                }
-            },
+            Instruction::Run(tasks) => self.pass_on(tasks),
+        }
+    }
+
+    fn pass_on(&mut self, tasks: Vec<FrozenTask>) {
+        let (message, call) = match self.attempts.takes_batches() {
+            true => (ToWorker::Batch(&tasks[..]), tasks.len()),
+            false => (ToWorker::Run(&tasks[..]), 1),
+        };
+        let Err(error) = self.worker.queue(&message) else { return self.attempts.add(tasks) };
+        for task in tasks {
+            let mut report = Report::default();
+            report.fail_with(
+                call,
+                ItemError::new(ErrorKind::BadInput, format!("it cannot be sent to a worker: {error}")),
+            );
+            self.attempts.finish(task, report, false);
         }
     }
 
     /// False if there is nothing to recall, or that is under way.
     fn start_recall(&mut self) -> bool {
-        let is_due = self.recall == Recall::None && self.attempts.unreported.len() > 1;
+        let is_due = self.recall == Recall::None && self.attempts.waiting() > 0;
         if is_due && self.worker.queue(&ToWorker::Recall).is_ok() {
             self.recall = Recall::Sending;
         }
@@ -216,17 +218,20 @@ impl<'a> Feeder<'a> {
         }
     }
 
-    /// Ends the running attempt. Gives the `cause` back if the worker has to be killed for that.
+    /// Ends the running attempts. Gives the `cause` back if the worker has to be killed for that.
     async fn cut(&mut self, cause: ItemError) -> Option<ItemError> {
-        match self.worker.interrupt(self.attempts.node).await {
-            // Whatever the program made of the request to stop, it has not finished.
-            Some(Reply::Report(report)) => {
-                let (task, error) = (self.attempts.take_first()?, self.attempts.explain(cause));
-                self.note_stream(&task, &report);
-                self.attempts.finish(task, Report { error: Some(error), ..*report }, false);
+        for _ in self.attempts.waiting()..self.attempts.unreported.len() {
+            match self.worker.interrupt(self.attempts.node).await {
+                // Whatever the program made of the request to stop, it has not finished.
+                Some(Reply::Report(mut report)) => {
+                    let task = self.attempts.take_first()?;
+                    report.fail_with(self.attempts.call, self.attempts.explain(cause.clone()));
+                    self.note_stream(&task, &report);
+                    self.attempts.finish(task, *report, false);
+                }
+                Some(Reply::Recalled) => break,
+                Some(Reply::Farewell(_)) | None => return Some(cause),
             }
-            Some(Reply::Recalled) => {}
-            Some(Reply::Farewell(_)) | None => return Some(cause),
         }
         self.orders.withdraw(self.attempts.unreported.drain(..));
         None

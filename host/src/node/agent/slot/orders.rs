@@ -31,9 +31,9 @@ impl Orders {
     }
 
     /// Asks for attempts, unless it already has and its worker is as free as it was.
-    pub fn ask(&mut self, free_at: Option<u64>, room: u32) {
+    pub fn ask(&mut self, free_at: Option<u64>, room: u32, batch: u32) {
         if self.standing.is_none_or(|standing| standing.free_at != free_at) {
-            let credit = *self.standing.insert(Credit { after: self.last_received, free_at, room });
+            let credit = *self.standing.insert(Credit { after: self.last_received, free_at, room, batch });
             (self.send)(FromAgent::Wants { slot: self.slot, credit });
         }
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tallyho_core::{
     ledger::Run,
     model::{Case, Checks, ItemIndex, Problem, Recheck, RunVerdict, Shared, text},
-    rundir::{self, Items, RunDir},
+    rundir,
 };
 use tallyho_sandbox::{Access, Fault, Feed, Finding, Portion, Said, State, WholeRun};
 
@@ -117,17 +117,17 @@ fn find(
     examples: Option<&[Case]>,
     places: &mut HashMap<&str, Option<ItemIndex>>,
 ) -> anyhow::Result<()> {
-    let (is_needed, mut indices) = (!places.is_empty(), (0..).map(ItemIndex));
-    let mut see = |id: &str| {
-        let index = indices.next();
-        places.get_mut(id).map(|place| *place = index).is_some()
+    let is_needed = !places.is_empty();
+    let mut see = |index, id: &str| {
+        if let Some(place) = places.get_mut(id) {
+            *place = Some(index);
+        }
     };
     match examples {
-        Some(cases) => cases.iter().for_each(|case| _ = see(case.outcome.id.as_str())),
-        None if is_needed => {
-            let dir = RunDir::at(run_dir)?;
-            Items::open(&dir, &dir.spec()?.items)?.find(see)?;
+        Some(cases) => {
+            (0..).zip(cases).for_each(|(index, case)| see(ItemIndex(index), case.outcome.id.as_str()))
         }
+        None if is_needed => Run::open(run_dir)?.see_ids(|index, id| see(index, &id))?,
         None => {}
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, Metadata},
+    fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -82,13 +82,13 @@ impl Declared {
             let mut written = Vec::new();
             for (file, metadata) in files::leaves(path) {
                 if self.before.get(&file) != Some(&Version::of(&metadata)) {
-                    report.changed_input |= self.before.contains_key(&file) && is_input(&file, task);
+                    report.changed_input |= self.before.contains_key(&file) && task.item.reads(&file);
                     written.push(file);
                 } else if file == *path {
                     fault.get_or_insert(format!(
                         "{program} left its --output {shown} as it was before the attempt"
                     ));
-                } else if !is_input(&file, task) {
+                } else if !task.item.reads(&file) {
                     let file = file.display();
                     fault.get_or_insert(format!(
                         "{program} left {file}, in its --output, as it was before the attempt"
@@ -111,7 +111,7 @@ impl Declared {
     /// After a failure, moves the new files in input folders to `out`. Later, nobody could tell them from inputs.
     pub fn withdraw(&self, task: &Task, out: &Path) {
         for output in self.elsewhere() {
-            let is_new = |file: &PathBuf| !self.before.contains_key(file) && is_input(file, task);
+            let is_new = |file: &PathBuf| !self.before.contains_key(file) && task.item.reads(file);
             for file in Vec::from_iter(files::leaves(&output).map(|(file, _)| file).filter(is_new)) {
                 let name = output.parent().and_then(|above| file.strip_prefix(above).ok());
                 // One that stays fails the next attempt, unless that writes it anew.
@@ -121,41 +121,17 @@ impl Declared {
     }
 }
 
-fn is_input(file: &Path, task: &Task) -> bool {
-    let Ok(file) = file.canonicalize() else { return false };
-    task.item.inputs.iter().any(|input| input.path.canonicalize().is_ok_and(|input| file.starts_with(input)))
-}
-
-/// An input stays, and so does a file that is older than the run.
 fn set_aside(output: &Path, task: &Task, dir: &RunDir, log: &Log) -> Result<(), FileError> {
-    let since = dir.made_at().map_err(FileError::at(dir.root()))?;
     let place = match task.history.is_redo {
         true => RunDir::superseded(&RunDir::outputs_of(&task.item.id), task.attempt.0),
         false => RunDir::failed_of(&task.item.id),
     };
-    let above = output.parent().unwrap_or(output);
-    let is_ours = |(file, metadata): &(PathBuf, Metadata)| {
-        Version::of(metadata).changed >= since && !is_input(file, task)
-    };
-    let (ours, others): (Vec<_>, Vec<_>) = files::leaves(output).partition(is_ours);
-    for (file, _) in &ours {
-        let name = file.strip_prefix(above).unwrap_or(file);
-        moving::move_to(file, &moving::vacant(dir.join(&place).join(name)))?;
-    }
-    if !ours.is_empty() {
+    if dir.take_in(output, &place, |file| task.item.reads(file))? {
         log.note(&format!(
             "what an earlier attempt left of {} is now in {}",
             output.display(),
             place.display()
         ));
-    }
-    // A program may skip its work, or refuse it, where the folder exists.
-    let born = fs::symlink_metadata(output).and_then(|folder| folder.created()).ok();
-    let born = born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    if others.is_empty()
-        && born.is_some_and(|time| (time.as_secs().cast_signed(), time.subsec_nanos().into()) >= since)
-    {
-        files::discard(output);
     }
     Ok(())
 }

@@ -16,12 +16,15 @@ mod signals;
 mod spawn;
 mod writers;
 
-use std::{os::unix::net::UnixStream, path::PathBuf};
+use std::{
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+};
 
 use declared::Declared;
-use folders::Folders;
+use folders::{Folders, Places};
 use host::ProgramHost;
-use mode::Mode;
+use mode::{Member, Mode};
 pub use mpi::rank::{RankPlace, main as rank_main};
 use tallyho_core::{
     model::{Code, Device, ErrorKind, ItemError, Problem, Program, Secrets},
@@ -82,32 +85,31 @@ impl Runner for ProgramRunner {
         self.devices.clone()
     }
 
-    fn run(&mut self, task: &FrozenTask) -> Report {
-        let task = &task.parsed();
-        let mut report = Report { program: Some(self.mode.version(&mut self.host)), ..Report::default() };
+    fn batch(&self) -> u32 {
+        self.mode.batch()
+    }
+
+    fn run(&mut self, tasks: &[&FrozenTask]) -> Vec<Report> {
+        let tasks = Vec::from_iter(tasks.iter().map(|task| task.parsed()));
+        let program = Some(self.mode.version(&mut self.host));
+        let mut reports = Vec::from_iter(tasks.iter().map(|_| Report { program, ..Report::default() }));
         self.host.log.begin();
-        let mut result = if signals::was_terminated() { Ok(()) } else { self.attempt(task, &mut report) };
+        if !signals::was_terminated() {
+            self.attempt(&tasks, &mut reports);
+        }
         // A program may answer SIGTERM by saving what it has, and exiting with 0.
         if signals::was_terminated() {
-            result = Err(host::stopped());
+            reports.iter_mut().for_each(|report| report.fail_with(tasks.len(), host::stopped()));
         }
-        // A new worker starts a step before it takes an item, so a slot on which none starts is retired.
-        report.replace_worker |= result.as_ref().is_err_and(|error| error.kind == ErrorKind::WorkerLost);
         // The agent inherits what will not die, and keeps the slot closed until it has.
-        report.replace_worker |= !tree::stuck().is_empty();
-        report.error =
-            result.err().map(|error| ItemError { message: self.secrets.mask(&error.message), ..error });
-        let state = RunDir::state_of(&task.item.id, task.state());
-        if report.error.is_none()
-            && report.wrote_state
-            && report.record.as_str().contains(&*state.to_string_lossy())
-        {
-            let message =
-                "the record holds a path into {state}, which is now deleted; copy what is to last to {out}";
-            report.warnings.push(Problem::warning(Code::TemporaryPath, message));
+        let has_remains = !tree::stuck().is_empty();
+        for (task, report) in tasks.iter().zip(&mut reports) {
+            // A new worker starts a step before it takes an item, so a slot on which none starts is retired.
+            let is_lost = report.error.as_ref().is_some_and(|error| error.kind == ErrorKind::WorkerLost);
+            report.replace_worker |= is_lost || has_remains;
+            self.make_fit_to_keep(task, report);
         }
-        report.record = record::finish(report.record, task, &self.dir, &self.secrets);
-        report
+        reports
     }
 
     fn finish(&mut self) -> Farewell {
@@ -116,38 +118,76 @@ impl Runner for ProgramRunner {
 }
 
 impl ProgramRunner {
-    fn attempt(&mut self, task: &Task, report: &mut Report) -> Result<(), ItemError> {
-        let places = self.folders.open(task)?;
-        if self.has_secrets {
-            files::make_private(&places.state);
-        }
-        let attempt = Attempt {
-            id: task.attempt,
-            item: &task.item,
-            number: task.number,
-            out: &places.out,
-            state: &places.state,
-            record: &self.record,
-        };
-        let host = &self.host;
-        let mut execute = || {
-            let outputs = host
-                .templates
-                .outputs(&attempt)
-                .map_err(|cause| ItemError::new(ErrorKind::BadInput, cause))?;
-            let declared = Declared::before_attempt(outputs, task, &self.dir, &host.log)?;
-            let executed = self.mode.execute(host, &attempt, &declared, report);
-            host.log.settle();
-            let written = declared.settle(&host.name, task, report);
-            let result = executed.and_then(|()| check_room(host)).and(written);
-            if result.is_err() || signals::was_terminated() {
-                declared.withdraw(task, attempt.out);
+    fn attempt(&mut self, tasks: &[Task], reports: &mut [Report]) {
+        let places = Vec::from_iter(tasks.iter().map(|task| self.folders.open(task)));
+        let (record, mut call) = (self.record.clone(), Vec::new());
+        for ((task, places), report) in tasks.iter().zip(&places).zip(&mut *reports) {
+            match places.as_ref().map_err(Clone::clone).and_then(|places| self.prepare(task, places, &record))
+            {
+                Ok((attempt, declared)) => call.push(Member { task, attempt, declared, report }),
+                Err(error) => report.error = Some(error),
             }
-            result
-        };
-        let executed = execute();
-        let closed = self.folders.close(task, places, report);
-        executed.and(closed)
+        }
+        if !call.is_empty() {
+            execute(&mut *self.mode, &self.host, call);
+        }
+        for ((task, places), report) in tasks.iter().zip(places).zip(reports) {
+            if let Ok(places) = places
+                && let Err(error) = self.folders.close(task, places, report)
+            {
+                report.error.get_or_insert(error);
+            }
+        }
+    }
+
+    fn prepare<'a>(
+        &self,
+        task: &'a Task,
+        Places { out, state, .. }: &'a Places,
+        record: &'a Path,
+    ) -> Result<(Attempt<'a>, Declared), ItemError> {
+        if self.has_secrets {
+            files::make_private(state);
+        }
+        let attempt = Attempt { id: task.attempt, item: &task.item, number: task.number, out, state, record };
+        let outputs = self
+            .host
+            .templates
+            .outputs(&attempt)
+            .map_err(|cause| ItemError::new(ErrorKind::BadInput, cause))?;
+        Ok((attempt, Declared::before_attempt(outputs, task, &self.dir, &self.host.log)?))
+    }
+
+    fn make_fit_to_keep(&self, task: &Task, report: &mut Report) {
+        let state = || RunDir::state_of(&task.item.id, task.state());
+        match &mut report.error {
+            Some(error) => error.message = self.secrets.mask(&error.message),
+            None if report.wrote_state && report.record.as_str().contains(&*state().to_string_lossy()) => {
+                let message = "the record holds a path into {state}, which is now deleted; copy what is to last to {out}";
+                report.warnings.push(Problem::warning(Code::TemporaryPath, message));
+            }
+            None => {}
+        }
+        report.record = record::finish(std::mem::take(&mut report.record), task, &self.dir, &self.secrets);
+    }
+}
+
+fn execute(mode: &mut dyn Mode, host: &ProgramHost, mut call: Vec<Member>) {
+    let executed = mode.execute(host, &mut call);
+    host.log.settle();
+    let has_successes = call.iter().any(|member| member.report.error.is_none());
+    let whole = executed.and_then(|()| if has_successes { check_room(host) } else { Ok(()) });
+    let size = call.len();
+    for Member { task, attempt, declared, report } in call {
+        if let Err(error) = &whole {
+            report.fail_with(size, error.clone());
+        }
+        if let Err(error) = declared.settle(&host.name, task, report) {
+            report.error.get_or_insert(error);
+        }
+        if report.error.is_some() || signals::was_terminated() {
+            declared.withdraw(task, attempt.out);
+        }
     }
 }
 

@@ -5,8 +5,16 @@ use tallyho_core::model::{Digest, ItemError};
 use super::{declared::Declared, folders::Supply, host::ProgramHost};
 use crate::{
     node::program::Attempt,
-    protocol::worker::{Farewell, Report},
+    protocol::worker::{Farewell, Report, Task},
 };
+
+/// One of the attempts in a call of the program.
+pub struct Member<'a> {
+    pub task: &'a Task,
+    pub attempt: Attempt<'a>,
+    pub declared: Declared,
+    pub report: &'a mut Report,
+}
 
 /// One way to have a program do an item.
 pub trait Mode {
@@ -15,14 +23,14 @@ pub trait Mode {
     /// The version of the program that the next attempt will run.
     fn version(&self, host: &mut ProgramHost) -> Digest;
 
-    /// On return, no process is known to be still writing to `attempt`'s folders or to the `declared` outputs.
-    fn execute(
-        &mut self,
-        host: &ProgramHost,
-        attempt: &Attempt,
-        declared: &Declared,
-        report: &mut Report,
-    ) -> Result<(), ItemError>;
+    /// How many items the program takes in one call.
+    fn batch(&self) -> u32 {
+        1
+    }
+
+    /// The error is that of the call as a whole, and each item's own goes into its report. On return, no process is known
+    /// to be still writing to the attempts' folders or to their declared outputs.
+    fn execute(&mut self, host: &ProgramHost, call: &mut [Member]) -> Result<(), ItemError>;
 
     /// See [`Runner::finish`].
     fn finish(&mut self, _: &ProgramHost) -> Farewell {

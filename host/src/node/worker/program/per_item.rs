@@ -12,7 +12,7 @@ use tallyho_core::{
 };
 
 use super::{
-    Mode,
+    Member, Mode,
     declared::Declared,
     descendants::{self, Started},
     folders::Supply,
@@ -67,7 +67,8 @@ impl PerItem {
         if let Some(ranks) = &mut self.ranks {
             return ranks.run(attempt, stdout, host, report);
         }
-        let spawned = host.spawn(&words, &Environment::for_attempt(attempt), stdout.as_ref());
+        let spawned = Environment::for_attempt(attempt)
+            .and_then(|variables| host.spawn(&words, &variables, stdout.as_ref()));
         let mut program = spawned.map_err(|error| cannot_start(host, &error))?;
         let has_leftovers = wait(&mut program, host);
         let Some(status) = program.status.filter(|_| !signals::was_terminated()) else {
@@ -128,7 +129,7 @@ fn cannot_start(host: &ProgramHost, error: &io::Error) -> ItemError {
     let (kind, advice) = match error.kind() {
         io::ErrorKind::ArgumentListTooLong => (
             ErrorKind::BadInput,
-            "; an argument and TALLYHO_ITEM each hold at most 128 KiB, so keep bulky values in files",
+            "; an argument holds at most 128 KiB, so have it read a bulky field from $TALLYHO_ITEM_FILE",
         ),
         io::ErrorKind::InvalidInput => (ErrorKind::BadInput, ""),
         _ => (ErrorKind::Exit, ""),
@@ -145,20 +146,17 @@ impl Mode for PerItem {
         host.watch.digest()
     }
 
-    fn execute(
-        &mut self,
-        host: &ProgramHost,
-        attempt: &Attempt,
-        declared: &Declared,
-        report: &mut Report,
-    ) -> Result<(), ItemError> {
-        let ran = self.run(host, attempt, declared, report);
-        // A failed attempt keeps its record too, which may say what went wrong.
-        let recorded = record::take(attempt.record, report);
-        let beside = tidy_beside_record(host, attempt);
-        if let Some(folder) = &self.temporary {
-            files::empty(folder);
+    fn execute(&mut self, host: &ProgramHost, call: &mut [Member]) -> Result<(), ItemError> {
+        for Member { attempt, declared, report, .. } in call {
+            let ran = self.run(host, attempt, declared, report);
+            // A failed attempt keeps its record too, which may say what went wrong.
+            let recorded = record::take(attempt.record, report);
+            let beside = tidy_beside_record(host, attempt);
+            if let Some(folder) = &self.temporary {
+                files::empty(folder);
+            }
+            report.error = ran.and(beside).and(recorded).err();
         }
-        ran.and(beside).and(recorded)
+        Ok(())
     }
 }

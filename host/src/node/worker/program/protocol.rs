@@ -10,27 +10,46 @@ use super::folders::Supply;
 use crate::{node::program::Attempt, protocol::worker::Report};
 
 const VERSION: u32 = 1;
+const BATCH_LIMIT: u64 = 16_384;
 const TIMINGS_LIMIT: usize = 256;
 
-/// Accepts the program's first line, and tells how it wants its folders.
-pub fn check_greeting(line: &[u8]) -> Result<Supply, String> {
+/// What a program asks for in its first line.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    pub supply: Supply,
+    /// It takes lists of at most so many items.
+    pub batch: Option<u32>,
+}
+
+pub fn check_greeting(line: &[u8]) -> Result<Wishes, String> {
     #[derive(Deserialize)]
     struct Greeting {
         protocol: u32,
         #[serde(default)]
         makes_folders: bool,
+        batch: Option<serde_json::Value>,
     }
-    match serde_json::from_slice(line) {
-        Ok(Greeting { protocol: VERSION, makes_folders: true }) => Ok(Supply::OnDemand),
-        Ok(Greeting { protocol: VERSION, makes_folders: false }) => Ok(Supply::Fresh),
-        Ok(Greeting { protocol, .. }) => {
-            Err(format!("speaks protocol {protocol}, and this tallyho speaks {VERSION}"))
-        }
-        Err(_) => Err(format!("began with {}, not with {{\"protocol\": {VERSION}}}", quote(line))),
+    let Ok(Greeting { protocol, makes_folders, batch }) = serde_json::from_slice(line) else {
+        return Err(format!("began with {}, not with {{\"protocol\": {VERSION}}}", quote(line)));
+    };
+    if protocol != VERSION {
+        return Err(format!("speaks protocol {protocol}, and this tallyho speaks {VERSION}"));
     }
+    let size = |batch: serde_json::Value| match batch.as_u64() {
+        Some(size @ 1..=BATCH_LIMIT) => Ok(size as u32),
+        _ => Err(format!("asks for batches of {batch}, not of 1 to {BATCH_LIMIT} items")),
+    };
+    Ok(Wishes {
+        supply: if makes_folders { Supply::OnDemand } else { Supply::Fresh },
+        batch: batch.map(size).transpose()?,
+    })
 }
 
-pub fn request(&Attempt { item, number, out, state, .. }: &Attempt) -> serde_json::Result<Vec<u8>> {
+/// Unless it `is_batch`, there is one attempt.
+pub fn request<'a>(
+    attempts: impl Iterator<Item = &'a Attempt<'a>>,
+    is_batch: bool,
+) -> serde_json::Result<Vec<u8>> {
     #[derive(Serialize)]
     struct Request<'a> {
         id: &'a ItemId,
@@ -39,10 +58,35 @@ pub fn request(&Attempt { item, number, out, state, .. }: &Attempt) -> serde_jso
         state: &'a Path,
         item: &'a Object,
     }
+    #[derive(Serialize)]
+    struct Batch<'a> {
+        batch: Vec<Request<'a>>,
+    }
+    let request = |&Attempt { item, number, out, state, .. }: &Attempt<'a>| Request {
+        id: &item.id,
+        attempt: number,
+        out,
+        state,
+        item: &item.fields,
+    };
+    let batch = Vec::from_iter(attempts.map(request));
     let mut line =
-        serde_json::to_vec(&Request { id: &item.id, attempt: number, out, state, item: &item.fields })?;
+        if is_batch { serde_json::to_vec(&Batch { batch })? } else { serde_json::to_vec(&batch.first())? };
     line.push(b'\n');
     Ok(line)
+}
+
+/// The error of a whole batch, if `line` is that.
+pub fn read_batch_error(line: &[u8]) -> Option<ItemError> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Failure {
+        error: String,
+        #[serde(default)]
+        device_fault: bool,
+    }
+    let Failure { error, device_fault } = serde_json::from_slice(line).ok()?;
+    Some(ItemError::new(if device_fault { ErrorKind::Device } else { ErrorKind::Guest }, error))
 }
 
 #[derive(Deserialize)]

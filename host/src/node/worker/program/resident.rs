@@ -1,4 +1,4 @@
-//! Starts the program once, and sends it one item after another.
+//! Starts the program once, and sends it one item or batch after another.
 //!
 //! A program that is of no more use takes its worker with it. The agent starts another, so loading a model again
 //! never counts against an item's time.
@@ -19,13 +19,14 @@ use anyhow::{Context, bail};
 use tallyho_core::model::{Code, Digest, ErrorKind, ItemError, Problem};
 
 use super::{
-    Mode,
+    Member, Mode,
     channel::{Channel, Silence},
     declared::Declared,
     descendants::{self, Started},
     folders::Supply,
     host::{self, ProgramHost},
-    protocol, signals,
+    protocol::{self, Wishes},
+    signals,
     writers::{self, Outputs},
 };
 use crate::{
@@ -41,12 +42,12 @@ const PYTHON_HELPER: &str = include_str!("../../../../bundled/sdk/python/tallyho
 pub struct Resident {
     program: Started,
     channel: Channel,
-    supply: Supply,
+    wishes: Wishes,
     /// As it was when it started: later edits do not reach a process that has loaded its code.
     digest: Digest,
     phase: Phase,
-    /// How many items it has been given.
-    items: u64,
+    /// How many it has had.
+    calls: u64,
     /// A file that it keeps open, and whose content it may hold back until it exits.
     stream: Option<PathBuf>,
 }
@@ -70,13 +71,13 @@ impl Resident {
         let program = host
             .spawn(&host.templates.literal_command(), &Environment::for_resident(&folder, &helper), None)
             .with_context(|| format!("cannot start {}", host.name))?;
-        let (supply, phase) = (Supply::Fresh, Phase::Serving);
-        let mut this = Self { program, channel, supply, digest, phase, items: 0, stream: None };
-        this.supply = this.await_greeting(host, &setup.run_dir).inspect_err(|_| _ = host.terminate())?;
+        let (wishes, phase) = (Wishes { supply: Supply::Fresh, batch: None }, Phase::Serving);
+        let mut this = Self { program, channel, wishes, digest, phase, calls: 0, stream: None };
+        this.wishes = this.await_greeting(host, &setup.run_dir).inspect_err(|_| _ = host.terminate())?;
         Ok(this)
     }
 
-    fn await_greeting(&mut self, host: &ProgramHost, run_dir: &Path) -> anyhow::Result<Supply> {
+    fn await_greeting(&mut self, host: &ProgramHost, run_dir: &Path) -> anyhow::Result<Wishes> {
         let timeout = program::ready_timeout()?;
         let greeting = self.channel.receive(&mut self.program, Some(Countdown::new(timeout)));
         host.log.settle();
@@ -105,28 +106,46 @@ impl Resident {
         }
     }
 
-    /// After an error here, the program cannot be given another item.
+    /// After an error here, the program cannot be given another item. The inner one is the program's own, of a batch.
     fn exchange(
         &mut self,
         host: &ProgramHost,
-        attempt: &Attempt,
-        declared: &Declared,
-    ) -> Result<Report, ItemError> {
-        let request = protocol::request(attempt)
+        call: &mut [Member],
+    ) -> Result<Result<(), ItemError>, ItemError> {
+        let is_batch = self.wishes.batch.is_some();
+        let request = protocol::request(call.iter().map(|member| &member.attempt), is_batch)
             .map_err(|error| ItemError::new(ErrorKind::BadInput, error.to_string()))?;
-        let Self { channel, program, .. } = self;
-        let answer = channel.send(&request, program).and_then(|()| channel.receive(program, None));
-        let mut reply =
-            protocol::read(&answer.map_err(|silence| self.explain(silence, host))?, &attempt.item.id)?;
-        if let Some(writer) = await_writers(host, attempt, declared) {
-            let message = format!(
-                "{writer}, {} after the reply\nhint: close files and wait for children before replying",
-                host.grace_text()
-            );
-            reply.error.get_or_insert(ItemError::new(ErrorKind::BadOutput, message));
-            reply.replace_worker = true;
+        self.channel.send(&request, &mut self.program).map_err(|silence| self.explain(silence, host))?;
+        let mut whole = Ok(());
+        for Member { attempt, report, .. } in &mut *call {
+            let line = self
+                .channel
+                .receive(&mut self.program, None)
+                .map_err(|silence| self.explain(silence, host))?;
+            if let Some(error) = is_batch.then(|| protocol::read_batch_error(&line)).flatten() {
+                whole = Err(error);
+                break;
+            }
+            **report = Report { program: report.program, ..protocol::read(&line, &attempt.item.id)? };
         }
-        Ok(reply)
+        // After a device fault, nothing that the call gave can be trusted.
+        let errors = call.iter().filter_map(|member| member.report.error.as_ref());
+        if let Some(fault) = errors.chain(whole.as_ref().err()).find(|error| error.kind == ErrorKind::Device)
+        {
+            return Err(fault.clone());
+        }
+        let mut patience = Countdown::new(host.grace);
+        for Member { attempt, declared, report, .. } in call {
+            if let Some(writer) = await_writers(host, attempt, declared, &mut patience) {
+                let message = format!(
+                    "{writer}, {} after the reply\nhint: close files and wait for children before replying",
+                    host.grace_text()
+                );
+                report.error.get_or_insert(ItemError::new(ErrorKind::BadOutput, message));
+                report.replace_worker = true;
+            }
+        }
+        Ok(whole)
     }
 
     fn explain(&self, silence: Silence, host: &ProgramHost) -> ItemError {
@@ -203,12 +222,17 @@ fn has_gained_lines(file: &Path, before: &BTreeMap<PathBuf, u64>) -> bool {
 }
 
 /// A resident program and its helpers live on after an item, so they cannot simply be ended before hashing.
-fn await_writers(host: &ProgramHost, attempt: &Attempt, declared: &Declared) -> Option<String> {
+fn await_writers(
+    host: &ProgramHost,
+    attempt: &Attempt,
+    declared: &Declared,
+    patience: &mut Countdown,
+) -> Option<String> {
     let elsewhere = declared.elsewhere();
     if elsewhere.is_empty() && !attempt.out.exists() {
         return None;
     }
-    let (outputs, mut patience) = (Outputs::of(attempt, elsewhere), Countdown::new(host.grace));
+    let outputs = Outputs::of(attempt, elsewhere);
     loop {
         let writer = outputs.writer_among(&descendants::living())?;
         if host.signals.is_stopping() || !patience.nap() {
@@ -229,33 +253,32 @@ fn without_colon(folder: &Path) -> io::Result<PathBuf> {
 
 impl Mode for Resident {
     fn supply(&self) -> Supply {
-        self.supply
+        self.wishes.supply
+    }
+
+    fn batch(&self) -> u32 {
+        self.wishes.batch.unwrap_or(1)
     }
 
     fn version(&self, _: &mut ProgramHost) -> Digest {
         self.digest
     }
 
-    fn execute(
-        &mut self,
-        host: &ProgramHost,
-        attempt: &Attempt,
-        declared: &Declared,
-        report: &mut Report,
-    ) -> Result<(), ItemError> {
-        self.items += 1;
+    fn execute(&mut self, host: &ProgramHost, call: &mut [Member]) -> Result<(), ItemError> {
+        self.calls += 1;
         // Looking costs as much as a short item does.
-        let before = (self.stream.is_none() && self.items.is_power_of_two()).then(open_files);
-        let reply = self.exchange(host, attempt, declared);
-        let reply = reply.unwrap_or_else(|error| Report { replace_worker: true, ..error.into() });
-        *report = Report { program: report.program, ..reply };
-        if report.replace_worker {
+        let before = (self.stream.is_none() && self.calls.is_power_of_two()).then(open_files);
+        let exchanged = self.exchange(host, call);
+        let is_spent = exchanged.is_err() || call.iter().any(|member| member.report.replace_worker);
+        let Some(Member { report: first, .. }) = call.first_mut() else { return Ok(()) };
+        if is_spent {
+            first.replace_worker = true;
             self.abort(host);
         } else if let Some(before) = before {
             self.stream = open_files().into_keys().find(|file| !has_gained_lines(file, &before));
-            report.stream.clone_from(&self.stream);
+            first.stream.clone_from(&self.stream);
         }
-        report.error.take().map_or(Ok(()), Err)
+        exchanged.flatten()
     }
 
     fn finish(&mut self, host: &ProgramHost) -> Farewell {

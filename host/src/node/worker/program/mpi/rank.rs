@@ -158,7 +158,7 @@ impl Rank {
         let (mut command, gpu) = (Command::new(name), spawn.gpu.as_ref());
         let place = Environment::for_rank(spawn.cpus.len(), &self.temporary, gpu, self.index.as_deref());
         command.args(arguments).envs(place.variables());
-        let mut child = command.envs(Environment::for_attempt(&attempt).variables()).spawn()?;
+        let mut child = command.envs(Environment::for_attempt(&attempt)?.variables()).spawn()?;
         self.running = Some((Box::new(spawn.clone()), Pid::from_raw(child.id().cast_signed())));
         let tell = self.tell.clone();
         thread::Builder::new().spawn(move || tell.send(RankEvent::Exited(child.wait()))).map(drop)

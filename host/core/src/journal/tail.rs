@@ -1,0 +1,49 @@
+//! Reads the journal as it grows, for display. It passes over damage, and heeds no seal.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    path::PathBuf,
+};
+
+use super::{Entry, Place, pieces, segment_path};
+use crate::model::Term;
+
+pub struct Tail {
+    folder: PathBuf,
+    term: Term,
+    offset: u64,
+}
+
+impl Tail {
+    /// From the first line on.
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, term: Term::FIRST, offset: 0 }
+    }
+
+    /// Shows `see` the entries that have come since the last call.
+    pub fn read(&mut self, mut see: impl FnMut(Entry)) -> io::Result<()> {
+        loop {
+            let is_over = segment_path(&self.folder, self.term.next()).exists();
+            match File::open(segment_path(&self.folder, self.term)) {
+                Ok(mut file) => {
+                    let length = file.metadata()?.len();
+                    file.seek(SeekFrom::Start(self.offset))?;
+                    pieces::read(file.take(length.saturating_sub(self.offset)), |piece| {
+                        let place = Place { term: self.term, offset: self.offset, length: piece.content };
+                        self.offset += piece.bytes;
+                        if let Some(line) = piece.line {
+                            see(Entry { place, at: line.at, event: line.event });
+                        }
+                    })?;
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+            if !is_over {
+                return Ok(());
+            }
+            (self.term, self.offset) = (self.term.next(), 0);
+        }
+    }
+}
