@@ -6,16 +6,16 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 NAME = "Xenova/all-MiniLM-L6-v2"
 
 
 class Model:
     def __init__(self) -> None:
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
-        self.tokenizer.enable_truncation(256)
-        self.tokenizer.enable_padding()
+        tokenizer = Tokenizer.from_pretrained(NAME)
+        tokenizer.truncation, tokenizer.padding = Truncation(max_length=256), Padding()
+        self.tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = len(os.sched_getaffinity(0))  # The worker's share of the cores.
         self.session = onnxruntime.InferenceSession(hf_hub_download(NAME, "onnx/model.onnx"), options)

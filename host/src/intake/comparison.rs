@@ -10,14 +10,22 @@ use serde::{Deserialize, de::IgnoredAny};
 use tallyho_core::{
     ledger::{Run, drift::Recorded},
     model::{
-        AttemptId, ChangeCounts, Checksum, Chunk, Digest, Hasher, Item, ItemId, ItemIndex, Object,
+        AttemptId, ChangeCounts, Checksum, Chunk, Digest, Hasher, Item, ItemId, ItemIndex, Job, Object,
         StoredSource, Update,
     },
     rundir::Stamps,
 };
 use tempfile::SpooledTempFile;
 
-use super::{Intake, entries::scan_latest, manifest};
+use super::{Intake, Request, entries::scan_latest, manifest, program, workload};
+
+/// Reads a source for the job of `run`. Entries without ids get the numbers that they have there.
+pub fn again(run: &Run, request: &Request) -> anyhow::Result<Intake> {
+    match &run.spec.job {
+        Job::Program(program) => program::read(program.clone(), request, Some(run)),
+        Job::Workload(workload) => workload::again(run, workload, request),
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {

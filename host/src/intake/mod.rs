@@ -19,7 +19,7 @@ mod workload;
 
 use std::path::PathBuf;
 
-pub use comparison::{Change, Changes};
+pub use comparison::{Change, Changes, again};
 pub use frozen::{FIRST, Frozen};
 pub use options::{Options, parse_setting};
 pub use program::{for_program, with_input_of};
@@ -78,14 +78,6 @@ impl Request {
             admits_bad_items: self.on_bad_input == OnBadInput::Fail,
             version: if self.is_deferred { None } else { self.source.version(&self.cwd) },
         })
-    }
-}
-
-/// Reads a source for the job of `run`. Entries without ids get the numbers that they have there.
-pub fn again(run: &Run, request: &Request) -> anyhow::Result<Intake> {
-    match &run.spec.job {
-        Job::Program(program) => program::read(program.clone(), request, Some(run)),
-        Job::Workload(workload) => workload::again(run, workload, request),
     }
 }
 

@@ -13,7 +13,7 @@ use tallyho_core::{
 };
 
 use super::{
-    Resume,
+    CheckChanges, Work,
     asking::{self, Answer},
     update::Updating,
 };
@@ -39,13 +39,20 @@ pub enum Handover {
     Vacant(Box<Run>, Option<Box<Changes>>),
 }
 
-pub fn offer(resume: &Resume, updating: &Updating, mut run: Run) -> anyhow::Result<Handover> {
+/// What else the command asks for.
+pub struct Beside<'a> {
+    pub work: &'a Work,
+    pub checks: &'a CheckChanges,
+    pub redoes: bool,
+}
+
+pub fn offer(beside: &Beside, updating: &Updating, mut run: Run) -> anyhow::Result<Handover> {
     let (deadline, mut known) = (Instant::now() + PATIENCE, None);
     while let Some(owner) = run.active_owner() {
         let mut changes = match known.take() {
             Some(changes) => changes,
             None => {
-                check_only_items(resume, &run, &owner)?;
+                check_only_items(beside, &run, &owner)?;
                 Box::new(updating.changes(&run, false)?)
             }
         };
@@ -68,7 +75,7 @@ pub fn offer(resume: &Resume, updating: &Updating, mut run: Run) -> anyhow::Resu
             }
         }
         let updates = run.ledger.growth.updates;
-        run = Run::open(&resume.dir)?;
+        run = Run::open_with(run.dir, None, |_| ())?;
         known = Some(changes).filter(|_| run.ledger.growth.updates == updates);
     }
     Ok(Handover::Vacant(run.into(), known))
@@ -82,13 +89,13 @@ fn send(run: &Run, owner: &Owner, changes: &mut Changes) -> anyhow::Result<Optio
 }
 
 /// A term keeps its checks and settings to its end.
-fn check_only_items(resume: &Resume, run: &Run, owner: &Owner) -> anyhow::Result<()> {
+fn check_only_items(beside: &Beside, run: &Run, owner: &Owner) -> anyhow::Result<()> {
     let mut plan = TermPlan::continuing(run, TermKind::Resume);
-    resume.work.apply(&mut plan, &run.spec.job)?;
-    resume.checks.apply(&mut plan, false)?;
+    beside.work.apply(&mut plan, &run.spec.job)?;
+    beside.checks.apply(&mut plan, false)?;
     let has_same_checks =
         Checks { origins: run.ledger.checks.origins.clone(), ..plan.checks } == run.ledger.checks;
-    if resume.redoes() || !has_same_checks {
+    if beside.redoes || !has_same_checks {
         let what = if has_same_checks { "--redo" } else { "other checks" };
         let refusal = Refusal::new(format!(
             "{} is in use by {owner}, which can take an update but not {what}",

@@ -12,13 +12,13 @@ use tallyho_core::{
 
 use super::{
     CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Updating, Work, checks,
-    handover::{self, Handover},
+    handover::{self, Beside, Handover},
     preview::ChangeList,
     redo::{self, Redo},
     runner::TermRunner,
     setup,
     source::{self, OnEdits},
-    start::ProgramCheck,
+    work::ProgramCheck,
 };
 use crate::{
     coordinator::{self, Conclusion, TermPlan},
@@ -73,7 +73,7 @@ impl Resume {
         let (run, changes) = match &self.update {
             _ if self.work.dry_run => (run, None),
             None => coordinator::check_vacant(&run).map(|()| (run, None))?,
-            Some(updating) => match handover::offer(self, updating, run)? {
+            Some(updating) => match self.offer(updating, run)? {
                 Handover::Done(handed) => return Ok(Done::Handed(handed)),
                 Handover::Vacant(run, changes) => (*run, changes),
             },
@@ -92,6 +92,14 @@ impl Resume {
             return Ok(Done::Previewed(preview.into()));
         }
         Ok(Done::Closed(Closing::store(self.conduct(run, planned.plan, None)?).into()))
+    }
+
+    pub(super) fn offer(&self, updating: &Updating, run: Run) -> anyhow::Result<Handover> {
+        handover::offer(
+            &Beside { work: &self.work, checks: &self.checks, redoes: self.redoes() },
+            updating,
+            run,
+        )
     }
 
     /// A run without items has yet to read its source.

@@ -10,7 +10,7 @@ use tallyho_core::{
 
 use super::{
     CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Resume, Updating, Work, runner::TermRunner,
-    same_job,
+    same_job, work::ProgramCheck,
 };
 use crate::{
     coordinator::TermPlan,
@@ -36,14 +36,6 @@ pub enum JobRequest {
     Workload { name: String, options: Options },
     /// Its command still has its secrets, and is empty under `--shell`.
     Program { typed: Program, gpus_per_item: Option<u32> },
-}
-
-/// When the program of `exec` is looked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProgramCheck {
-    Now,
-    /// Only a batch job's `--setup` may bring it within reach.
-    InJob,
 }
 
 impl Start {

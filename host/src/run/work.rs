@@ -30,6 +30,14 @@ pub struct Workers {
     pub workers_per_gpu: Option<u32>,
 }
 
+/// When the program of `exec` is looked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProgramCheck {
+    Now,
+    /// Only a batch job's `--setup` may bring it within reach.
+    InJob,
+}
+
 impl Work {
     /// Lays the flags that were given over `plan`, whose settings may be inherited.
     pub fn apply(&self, plan: &mut TermPlan, job: &Job) -> Result<(), Refusal> {

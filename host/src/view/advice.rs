@@ -38,6 +38,11 @@ pub fn steps(run: &Run, summary: &Summary, causes: &Causes, is_live: bool) -> Ve
     if summary.status == RunStatus::Incomplete && summary.stop_reason != Some(StopReason::TakenOver) {
         steps.push(step("resume", "", "go on from here"));
     }
+    if causes.failures.iter().any(|cause| cause.kind == Kind::Failure(ErrorKind::BadInput))
+        && run.ledger.growth.source.is_some()
+    {
+        steps.push(step("resume", "--update", "run the items whose rows or inputs have been mended"));
+    }
     for (verb, flags, purpose) in
         causes.failures.iter().chain(&causes.problems).filter_map(|c| remedy(run, c))
     {

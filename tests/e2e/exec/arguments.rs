@@ -114,10 +114,10 @@ fn a_dry_run_shows_commands_and_warns_of_foreign_spellings() {
 }
 
 #[test]
-fn an_item_too_large_for_the_environment_fails_alone() {
+fn a_value_too_large_for_an_argument_fails_alone() {
     let scratch = Scratch::new();
     scratch.write("items.jsonl", format!("{}\n{}\n", json!({"v": "x".repeat(200_000)}), json!({"v": "x"})));
-    scratch.tallyho(&exec("-- true")).exits(1);
+    scratch.tallyho(&exec("-- true {v}")).exits(1);
     let outcomes = scratch.records("run");
     assert_failed(&outcomes[0], "bad-input", "128 KiB");
     assert_eq!(outcomes[1]["status"], "succeeded");

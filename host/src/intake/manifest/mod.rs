@@ -6,6 +6,7 @@
 mod document;
 mod encoding;
 mod fault;
+mod file;
 mod format;
 mod generate;
 mod header;
@@ -24,26 +25,19 @@ mod tests;
 mod upstream;
 mod yaml;
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::path::Path;
 
 pub use fault::Fault;
+use file::open;
 
 pub use generate::{Axis, Range, too_many};
 pub use header::find_name;
 pub use json::parse as parse_json;
 pub use limits::ITEM_LIMIT;
 use limits::{DEPTH_LIMIT, ENTRY_LIMIT, FILE_LIMIT};
-pub use node::Entry;
-pub use node::Sink;
-pub use node::VALUE_FIELD;
-pub use node::{Fields, Node, Unsure};
+pub use node::{Entry, Fields, Node, Sink, Unsure, VALUE_FIELD};
 pub use source::Source;
-pub use spool::spool;
-pub use spool::spool_error;
+pub use spool::{spool, spool_error};
 pub use upstream::{OUTPUTS_FIELD, Upstream};
 
 /// Reads a small JSON, YAML or TOML file whole. An error that is the file's is a [`Fault`].
@@ -83,20 +77,4 @@ pub fn read_lines(path: &Path) -> anyhow::Result<Vec<(u32, String)>> {
         anyhow::Ok(values)
     };
     read().map_err(|error| error.downcast().map_or_else(|other| other, |fault| source.refusal(fault).into()))
-}
-
-fn open(path: &Path) -> Result<File, Fault> {
-    let unreadable = |error: io::Error| match error.kind() {
-        io::ErrorKind::NotFound => Fault::whole("the file does not exist"),
-        _ => Fault::whole(format!("the file cannot be read: {error}")),
-    };
-    let metadata = fs::metadata(path).map_err(unreadable)?;
-    if metadata.is_dir() {
-        let hint = format!("for one item a file, use --glob '{}'", path.join("*").display());
-        return Err(Fault::whole("it is a folder, not a file").hint(hint));
-    }
-    if metadata.len() > FILE_LIMIT {
-        return Err(encoding::too_large());
-    }
-    File::open(path).map_err(unreadable)
 }

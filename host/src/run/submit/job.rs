@@ -28,7 +28,7 @@ use crate::{
         TimeLimit,
         slurm::{BatchJob, Options, SetupFile, Standing, Start, Submission},
     },
-    run::{Closing, Exit, Resume, source::OnEdits, start::ProgramCheck},
+    run::{Closing, Exit, Resume, source::OnEdits, work::ProgramCheck},
 };
 
 /// The most time that is kept back from the last items for ending the term and requeueing.

@@ -20,11 +20,8 @@ use tallyho_core::{
 pub use task::Task;
 
 use super::{
-    Closing, Exit, Handed, Preview, Resume,
-    handover::{self, Handover},
-    launcher::already_submitted,
-    runner::check_unseen,
-    start::ProgramCheck,
+    Closing, Exit, Handed, Preview, Resume, handover::Handover, launcher::already_submitted,
+    runner::check_unseen, work::ProgramCheck,
 };
 use crate::{
     coordinator,
@@ -118,7 +115,7 @@ impl Submit {
         if let Task::Start(start) = &self.work {
             start.run_to_update()?;
         }
-        Ok(match handover::offer(resume, updating, Run::open(&resume.dir)?)? {
+        Ok(match resume.offer(updating, Run::open(&resume.dir)?)? {
             Handover::Done(handed) => Some(handed),
             Handover::Vacant(..) => None,
         })

@@ -4,10 +4,7 @@ use std::path::Path;
 
 use tallyho_core::model::Refusal;
 
-use crate::run::{
-    Resume, Start,
-    start::{NewRun, ProgramCheck},
-};
+use crate::run::{Resume, Start, start::NewRun, work::ProgramCheck};
 
 pub enum Task {
     Start(Box<Start>),
