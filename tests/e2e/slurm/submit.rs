@@ -157,3 +157,20 @@ fn a_job_that_waits_for_another_reads_its_source_when_it_starts() {
         .exits(2)
         .says("cannot read its update");
 }
+
+#[test]
+fn a_running_job_takes_the_update_that_a_second_submit_brings() {
+    let Some(login) = Login::new() else { return };
+    let nightly = "tallyho submit exec rows.txt --out run --update -- sh item.sh";
+    login.write("hold-1", "");
+    login.write("rows.txt", "a\n");
+    login.run(nightly).exits(0);
+    let job = login.job();
+    login.await_start(|started| started.id == "1");
+    login.write("rows.txt", "b\na\n");
+    login.run(nightly).exits(0).says("1 added");
+    login.release("hold-1");
+    login.await_state("COMPLETED");
+    assert_eq!(login.job(), job);
+    login.assert_all_accepted_once(2);
+}

@@ -9,6 +9,7 @@ mod item;
 mod owner;
 mod run;
 pub mod summary;
+mod updates;
 mod whole;
 mod witness;
 
