@@ -66,6 +66,12 @@ pub fn check_retirements(run: &Run, changes: &Changes) -> Result<(), Refusal> {
         return Ok(());
     }
     let (origin, all) = (&changes.origin, text::count(counts.total, "item"));
-    Err(Refusal::new(format!("{origin} no longer lists {retired} of the run's {all}, and the update would retire them"))
-        .hint("is a mount missing, or the file cut short? --dry-run lists the changes, and --update --yes confirms them"))
+    let doubt = match changes.source.as_ref().map(|source| &source.listing) {
+        Some(Listing::Run { .. }) => "has that run yet to be finished or mended?",
+        _ => "is a mount missing, or the file cut short?",
+    };
+    Err(Refusal::new(format!(
+        "{origin} no longer lists {retired} of the run's {all}, and the update would retire them"
+    ))
+    .hint(format!("{doubt} --dry-run lists the changes, and --update --yes confirms them")))
 }

@@ -45,6 +45,7 @@ fn a_batch_that_fails_is_split_until_the_guilty_item_is_alone() {
         assert_failed(&outcomes[3], kind, cause);
         assert_eq!((&outcomes[3]["attempt"], &outcomes[8]["attempt"]), (&json!(4), &json!(1)));
         assert_eq!(scratch.summary("run")["counts"]["failed"], 1);
+        assert_eq!(scratch.summary("run")["warning_counts"]["batch-split"], 1);
     }
 }
 

@@ -88,3 +88,34 @@ fn outcomes_that_wait_for_a_rule_over_the_whole_run_retire_nothing() {
     project.tallyho(SECOND).exits(0).says("4 not judged");
     assert_eq!(ids(&project, "second"), "a b c");
 }
+
+#[test]
+fn a_third_stage_takes_nothing_that_rests_on_what_the_first_has_withdrawn() {
+    let project = Project::finished("id,value a,1 b,2 c,3");
+    let third = "exec --from second --out third --update -- true";
+    project.tallyho(SECOND).exits(0);
+    project.tallyho(third).exits(0);
+    project.update("id,value a,edited b,2 c,3").exits(0);
+    project.tallyho("audit third").exits(1).says("1 item is gone (a)");
+    project
+        .tallyho("exec --from third --out fourth -- true")
+        .exits(0)
+        .says("1 made of outcomes that an earlier");
+    assert_eq!(ids(&project, "fourth"), "b c");
+
+    project.tallyho("resume second --keep-stale").exits(0);
+    project.tallyho("audit third").exits(0);
+    project.tallyho(SECOND).exits(0);
+    project.tallyho(third).exits(0).says("1 changed");
+    assert_eq!(project.records("third")[0]["item"]["value"], "edited");
+}
+
+#[test]
+fn a_record_loses_no_field_to_the_names_that_a_stage_gives() {
+    let scratch = Scratch::new();
+    scratch.write("item.sh", r#"echo '{"id": "x", "outputs": [1, 2]}' > "$TALLYHO_RECORD""#);
+    scratch.tallyho("exec --range 1..1 --out run -- sh item.sh").exits(0);
+    scratch.tallyho("exec --from run --out second -- true").exits(0);
+    let item = &scratch.records("second")[0]["item"];
+    assert_eq!(json!([item["id"], item["record_id"], item["record_outputs"]]), json!(["1", "x", [1, 2]]));
+}

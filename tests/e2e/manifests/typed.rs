@@ -48,6 +48,31 @@ pd.DataFrame({'input': ['a.txt', None]}).to_parquet('b.parquet')",
 }
 
 #[test]
+fn an_index_that_pandas_only_describes_still_names_the_rows() {
+    let scratch = Scratch::new();
+    python(
+        &scratch,
+        "for name, ids in [('up', range(0, 3)), ('down', range(9, 4, -2))]:
+    pd.DataFrame({'text': list('abc')}, index=pd.RangeIndex(ids, name='id')).to_parquet(f'{name}.parquet')",
+    );
+    for (name, ids) in [("up", ["0", "1", "2"]), ("down", ["9", "7", "5"])] {
+        scratch.tallyho(&format!("exec {name}.parquet --out {name} -- true")).exits(0);
+        assert_eq!(column(&scratch, name, "/id"), json!(ids));
+    }
+}
+
+#[test]
+fn numbers_that_json_would_lose_become_text() {
+    let scratch = Scratch::new();
+    python(&scratch, "from decimal import Decimal
+pd.DataFrame({'f': [[np.inf, -np.inf, np.nan, 1.5]], 'd': [[Decimal('1.10'), None, Decimal('12345678901234567890.12')]]}).to_parquet('a.parquet')");
+    scratch.tallyho("exec a.parquet --out a -- true").exits(0);
+    let item =
+        json!({"f": ["Infinity", "-Infinity", null, 1.5], "d": [1.1, null, "12345678901234567890.12"]});
+    assert_eq!(column(&scratch, "a", "/item"), json!([item]));
+}
+
+#[test]
 fn a_sheet_may_have_a_title_and_neighbours() {
     let scratch = Scratch::new();
     python(&scratch, "book = openpyxl.Workbook()
@@ -66,10 +91,13 @@ fn what_cannot_be_read_is_refused_with_its_place() {
     let scratch = Scratch::new();
     python(
         &scratch,
-        "for name, cell in [('formula', '=1+1'), ('error', '#DIV/0!')]:
+        "for name, cell in [('formula', '=1+1'), ('error', '#DIV/0!'), ('old', dt.date(1899, 1, 1))]:
     book = openpyxl.Workbook()
     for row in [['id', 'n'], ['a', 1], ['b', cell]]: book.active.append(row)
     book.save(f'{name}.xlsx')
+with pd.ExcelWriter('cover.xlsx') as book:
+    pd.DataFrame({'Export': ['of March']}).to_excel(book, sheet_name='About', index=False)
+    pd.DataFrame({'id': ['a'], 'n': [1]}).to_excel(book, sheet_name='Data', index=False)
 pd.DataFrame({'id': ['a', None, 'a']}).to_parquet('ids.parquet')
 open('cut.parquet', 'wb').write(open('ids.parquet', 'rb').read()[:-20])",
     );
@@ -77,6 +105,8 @@ open('cut.parquet', 'wb').write(open('ids.parquet', 'rb').read()[:-20])",
     for (name, cause) in [
         ("formula.xlsx", "row 3: the cell in column 2 has a formula"),
         ("error.xlsx", "row 3: the cell in column 2 shows the error #DIV/0!"),
+        ("cover.xlsx", r#"on the first sheet, "About", or on the larger "Data""#),
+        ("old.xlsx", "row 3: the cell in column 2 has a date from before"),
         ("text.xlsx", "cannot be read as an Excel workbook"),
         ("ids.parquet", "row 2: the id is empty"),
         ("ids.parquet", "row 3: duplicate id"),

@@ -48,6 +48,7 @@ pub enum Code {
     DeviceMismatch,
     DeviceQuarantined,
     WorkerUnfit,
+    BatchSplit,
     NodeLost,
     /// Only stored runs have it: such a run is now refused.
     GpusUnused,

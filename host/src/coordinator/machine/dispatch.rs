@@ -40,12 +40,13 @@ pub struct Dispatcher {
     nodes: Vec<(NodeId, Vec<NodeId>)>,
     /// By their [`GpuId`].
     gpus: Vec<(NodeId, Device)>,
+    has_split_a_batch: bool,
 }
 
 impl Dispatcher {
     pub fn new(scheduler: Scheduler) -> Self {
-        let (outbox, commits, nodes, gpus) = Default::default();
-        Self { scheduler, outbox, commits, nodes, gpus }
+        let (outbox, commits, nodes, gpus, has_split_a_batch) = Default::default();
+        Self { scheduler, outbox, commits, nodes, gpus, has_split_a_batch }
     }
 
     /// Journals a slot on `node`, which is the `number`th there.
@@ -168,6 +169,12 @@ impl Dispatcher {
             (*started, self.scheduler.fate(store.ledger(), started, ending));
         let (frozen, state) = (store.item(item)?, result.state);
         let error = endings::record(store, started, frozen.id.clone(), fate, result)?;
+        if let (Ending::BatchFailed(size), Some(error), false) = (ending, &error, self.has_split_a_batch) {
+            self.has_split_a_batch = true;
+            let cause = error.message.lines().next().unwrap_or_default();
+            let message = format!("batches have failed and were split; the first had {size} items: {cause}");
+            store.report(Problem::warning(Code::BatchSplit, message))?;
+        }
         if let Some(current) = store.ledger().current(item).filter(|_| fate == Fate::Accepted) {
             let (publication, id) = (&mut self.commits.publication, &frozen.id);
             publication.renames.extend(current.staging.map(|staging| (staging, RunDir::outputs_of(id))));

@@ -12,6 +12,7 @@ mod generate;
 mod header;
 mod json;
 mod limits;
+mod lossless;
 mod node;
 mod parquet;
 mod pattern;

@@ -22,19 +22,7 @@ pub fn is_workbook(path: &Path) -> bool {
 
 pub fn read(file: File, wanted: &[String], sink: &mut dyn Sink) -> anyhow::Result<()> {
     let mut book = Xlsx::new(BufReader::new(file)).map_err(unreadable)?;
-    let sheets = book.sheets_metadata().iter();
-    let sheets =
-        sheets.filter(|sheet| sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet);
-    let mut filled = Vec::new();
-    for name in Vec::from_iter(sheets.map(|sheet| sheet.name.clone())) {
-        if rows(&mut book, &name)?()?.is_some() {
-            filled.push(name);
-        }
-    }
-    let Some((name, others)) = filled.split_first() else { return Ok(()) };
-    if !others.is_empty() {
-        sink.note(format!("only the first sheet, {name:?}, is read, and not {others:?}"));
-    }
+    let Some(name) = &choose(&mut book, sink)? else { return Ok(()) };
     let Some((layout, typed_columns)) = survey(&mut book, name, wanted)? else { return Ok(()) };
     let mut next = rows(&mut book, name)?;
     let width = layout.header.width();
@@ -48,6 +36,31 @@ pub fn read(file: File, wanted: &[String], sink: &mut dyn Sink) -> anyhow::Resul
         row
     };
     table::read(&mut || Ok(next()?.map(complete)), &layout, wanted, sink)
+}
+
+/// The first sheet that shows anything. Before a larger one it may as well be a cover, and is refused.
+fn choose(book: &mut Workbook, sink: &mut dyn Sink) -> Result<Option<String>, Fault> {
+    let sheets = book.sheets_metadata().iter();
+    let sheets =
+        sheets.filter(|sheet| sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet);
+    let mut filled = Vec::new();
+    for name in Vec::from_iter(sheets.map(|sheet| sheet.name.clone())) {
+        let (mut reader, mut cells) = (book.worksheet_cells_reader(&name).map_err(unreadable)?, 0_u64);
+        while let Some(cell) = reader.next_cell().map_err(unreadable)? {
+            cells += u64::from(*cell.get_value() != DataRef::Empty);
+        }
+        filled.extend((cells > 0).then_some((name, cells)));
+    }
+    let Some(((name, own), others)) = filled.split_first() else { return Ok(None) };
+    if let Some((larger, _)) = others.iter().find(|(_, cells)| cells > own) {
+        let doubt = format!("the items may be on the first sheet, {name:?}, or on the larger {larger:?}");
+        return Err(Fault::whole(doubt).hint("hide or remove the sheets that hold no items"));
+    }
+    if !others.is_empty() {
+        let others = Vec::from_iter(others.iter().map(|(name, _)| name));
+        sink.note(format!("only the first sheet, {name:?}, is read, and not {others:?}"));
+    }
+    Ok(Some(name.clone()))
 }
 
 /// Finds the header, and the columns that have anything but text below it.
@@ -123,6 +136,11 @@ impl Cell {
             DataRef::Empty if formula.is_some() => {
                 return Err(wrong("has a formula that was never worked out")
                     .hint("open the file in a spreadsheet, and save it"));
+            }
+            DataRef::DateTime(time) if !time.is_duration() && time.as_f64() < 0.0 => {
+                return Err(
+                    wrong("has a date from before a sheet's calendar begins").hint("write it as text")
+                );
             }
             DataRef::Empty => (String::new(), None),
             DataRef::SharedString(text) => (trim(text).to_owned(), None),

@@ -1,15 +1,16 @@
 //! `--from`: an entry for each outcome that has passed in another run, or for each of its outputs that match.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
 };
 
 use glob::{MatchOptions, Pattern};
+use serde::Deserialize;
 use serde_json::Value;
 use tallyho_core::{
     ledger::{Finished, Run},
-    model::{Artifact, Object, Outcome, text},
+    model::{Artifact, AttemptId, Code, ItemIndex, Listing, Object, Outcome, StoredSource, text},
     rundir::{
         RunDir,
         artifacts::{self, Depth},
@@ -22,6 +23,7 @@ use super::{Entry, Fault, Sink, Unsure, VALUE_FIELD};
 pub const OUTPUTS_FIELD: &str = "outputs";
 
 const NOT_JUDGED: &str = "not judged";
+const OUTDATED: &str = "made of outcomes that an earlier stage has withdrawn";
 
 #[derive(Clone, Debug)]
 pub struct Upstream {
@@ -41,11 +43,11 @@ impl Upstream {
         let run = Run::open(&cwd.join(&self.dir))?;
         let root = run.dir.root().canonicalize()?;
         let mut left_out = BTreeMap::from([("not finished", run.ledger.counts.pending())]);
-        let mut line = 0;
-        for ((_, current), finished) in run.ledger.outcomes().zip(run.finished(run.ledger.indices())) {
+        let (outdated, mut line) = (outdated(&run, &[])?, 0);
+        for ((index, current), finished) in run.ledger.outcomes().zip(run.finished(run.ledger.indices())) {
             let finished = finished?;
             let entries = || entries_of(&finished.outcome, &root, pattern.as_ref());
-            let why = why_not(&run, &finished);
+            let why = if outdated.contains(&index) { Some(OUTDATED) } else { why_not(&run, &finished) };
             if why == Some(NOT_JUDGED) {
                 for id in entries().iter().flatten().filter_map(|fields| fields["id"].as_str()) {
                     sink.unsure(Unsure::Outcome { id, from: current.attempt })?;
@@ -73,6 +75,42 @@ impl Upstream {
     }
 }
 
+/// The items of `run` that were made of outcomes which no longer stand, however many stages back.
+///
+/// `later` are the folders of the stages that led here, which may form a ring.
+fn outdated(run: &Run, later: &[PathBuf]) -> anyhow::Result<HashSet<ItemIndex>> {
+    #[derive(Deserialize)]
+    struct Line {
+        from: Option<AttemptId>,
+    }
+    let Some(StoredSource { listing: Listing::Run { dir, .. }, cwd, .. }) = &run.ledger.growth.source else {
+        return Ok(HashSet::new());
+    };
+    let (root, dir) = (run.dir.root().canonicalize()?, cwd.join(dir));
+    let is_flagged =
+        run.ledger.run_problems().iter().any(|it| it.code == Code::UpstreamChanged && it.is_error());
+    let is_kept = run.ledger.growth.kept_source.is_some() && !is_flagged;
+    if is_kept || later.contains(&root) || !RunDir::at(&dir).is_ok_and(|dir| dir.has_run()) {
+        return Ok(HashSet::new());
+    }
+    let earlier = Run::open(&dir)?;
+    let (withdrawn, mut standing) = (outdated(&earlier, &[later, &[root]].concat())?, HashSet::new());
+    for ((index, current), finished) in
+        earlier.ledger.outcomes().zip(earlier.finished(earlier.ledger.indices()))
+    {
+        if current.succeeded && finished?.problems.is_empty() && !withdrawn.contains(&index) {
+            standing.insert(current.attempt);
+        }
+    }
+    let mut found = HashSet::new();
+    for (index, _) in run.ledger.outcomes() {
+        if run.items.read::<Line>(index)?.from.is_some_and(|from| !standing.contains(&from)) {
+            found.insert(index);
+        }
+    }
+    Ok(found)
+}
+
 /// A waiver lets a run pass, but makes no result good.
 fn why_not(run: &Run, finished: &Finished) -> Option<&'static str> {
     let is_damaged = |file| artifacts::compare(run.dir.root(), file, Depth::Size).is_some();
@@ -98,7 +136,11 @@ fn entries_of(outcome: &Outcome, root: &Path, each: Option<&Pattern>) -> Result<
     let full = |path: &Path| Value::from(root.join(path).to_string_lossy());
     let mut fields = Object::from_iter([("id".to_owned(), Value::Null)]);
     fields.extend(outcome.item.to_object());
-    fields.extend(outcome.record.to_object());
+    for (name, value) in outcome.record.to_object() {
+        let is_taken =
+            name == OUTPUTS_FIELD || (name == VALUE_FIELD && each.is_some()) || (name == "id" && value != id);
+        fields.insert(if is_taken { format!("record_{name}") } else { name }, value);
+    }
     fields.insert("id".into(), id.into());
     let has_folder = outcome.artifacts.iter().any(|file| file.path.starts_with(&folder));
     fields.insert(OUTPUTS_FIELD.into(), if has_folder { full(&folder) } else { Value::Null });
