@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Entry, Place, line,
-    pieces::{self, LINE_LIMIT, Piece},
+    pieces::{self, Block, LINE_LIMIT, Piece},
     segment_path,
 };
 use crate::model::{
@@ -56,33 +56,30 @@ pub fn read(
     }
     terms.extend(seals.keys().copied().chain(witness.map(|(term, _)| term)));
 
-    let mut reading = Reading::default();
-    for term in terms {
-        let (path, seal) = (segment_path(folder, term), seals.get(&term).copied());
-        let mut segment = Segment {
-            term,
-            offset: 0,
-            intact_to: 0,
-            last: Mark::default(),
-            furthest: Mark::default(),
-            reported: None,
-            visit: &mut visit,
+    let blocks = terms.into_iter().flat_map(|term| {
+        let (path, limit) =
+            (segment_path(folder, term), seals.get(&term).map_or(u64::MAX, |seal| seal.bytes));
+        let blocks = pieces::blocks(term, File::open(&path).map(|file| file.take(limit)));
+        blocks.map(move |block| block.map_err(|error| unreadable(&path, error)))
+    });
+    let (mut reading, mut current) = (Reading::default(), None);
+    pieces::decode_all(blocks, |Block { term, lines, end }| {
+        let mut segment = current.take().unwrap_or_else(|| Segment::new(term));
+        lines.into_iter().for_each(|piece| segment.take(piece, &mut visit));
+        let Some(length) = end else {
+            current = Some(segment);
+            return;
         };
-        let length = match File::open(&path) {
-            Ok(file) => segment.read(file.take(seal.map_or(u64::MAX, |seal| seal.bytes))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
-            Err(error) => Err(error),
-        };
-        let length = length.map_err(|error| unreadable(&path, error))?;
+        let seal = seals.get(&term).copied();
         let witnessed = witness.filter(|&(witnessed, _)| witnessed == term).map(|(_, mark)| mark);
         if let Some(expected) = seal.map(|seal| seal.last).or(witnessed) {
-            segment.expect(expected);
+            segment.expect(expected, &mut visit);
         }
         if seal.is_none() {
             reading.unsealed.push((term, length));
         }
         reading.seals.push(seal.unwrap_or(Seal { term, bytes: segment.offset, last: segment.furthest }));
-    }
+    })?;
     Ok(reading)
 }
 
@@ -114,7 +111,7 @@ fn seals_in(path: &Path) -> Result<Vec<Seal>, Refusal> {
 }
 
 /// The state of the reading of one segment.
-struct Segment<V> {
+struct Segment {
     term: Term,
     /// The end of the last whole line.
     offset: u64,
@@ -125,47 +122,46 @@ struct Segment<V> {
     furthest: Mark,
     /// The offset of the last damage.
     reported: Option<u64>,
-    visit: V,
 }
 
-impl<V: FnMut(Result<Entry, Damage>)> Segment<V> {
-    /// Gives the number of bytes that were there.
-    fn read(&mut self, file: impl Read) -> io::Result<u64> {
-        pieces::read(file, |piece| self.take(piece))
+impl Segment {
+    fn new(term: Term) -> Self {
+        let (offset, intact_to, last, furthest, reported) = Default::default();
+        Self { term, offset, intact_to, last, furthest, reported }
     }
 
-    fn take(&mut self, Piece { bytes, content, line }: Piece) {
+    fn take(&mut self, Piece { bytes, content, line }: Piece, visit: &mut impl FnMut(Result<Entry, Damage>)) {
         let place = Place { term: self.term, offset: self.offset, length: content };
         self.offset += bytes;
         let Some(line) = line else {
-            return self.report(|last| format!("what follows line {last} is unreadable"));
+            return self.report(visit, |last| format!("what follows line {last} is unreadable"));
         };
         if line.previous != self.last.sum || line.mark.line != self.last.line.wrapping_add(1) {
             let next = line.mark.line;
-            self.report(|last| {
+            self.report(visit, |last| {
                 format!("line {last} is followed by line {next}, which was not written after it")
             });
         }
         (self.last, self.intact_to) = (line.mark, self.offset);
         self.furthest = std::cmp::max_by_key(self.furthest, line.mark, |mark| mark.line);
-        (self.visit)(Ok(Entry { place, at: line.at, event: line.event }));
+        visit(Ok(Entry { place, at: line.at, event: line.event }));
     }
 
-    fn expect(&mut self, expected: Mark) {
+    fn expect(&mut self, expected: Mark, visit: &mut impl FnMut(Result<Entry, Damage>)) {
         if self.furthest.line <= expected.line && self.furthest != expected {
-            self.report(|last| format!("it ends after line {last}, but had {} lines", expected.line));
+            self.report(visit, |last| format!("it ends after line {last}, but had {} lines", expected.line));
         }
     }
 
     /// All that lies between two intact lines is one damage.
-    fn report(&mut self, what: impl FnOnce(u64) -> String) {
+    fn report(&mut self, visit: &mut impl FnMut(Result<Entry, Damage>), what: impl FnOnce(u64) -> String) {
         if self.reported.replace(self.intact_to) != Some(self.intact_to) {
             let file = segment_path(Path::new("journal"), self.term);
             let message = format!("{} at byte {}: {}", file.display(), self.intact_to, what(self.last.line));
             let settings = "; any change that this term made to validators or settings is lost with it";
             let lost = if self.intact_to == 0 && self.term > Term::FIRST { settings } else { "" };
             let problem = Problem::error(Code::JournalDamaged, message + lost);
-            (self.visit)(Err(Damage { term: self.term, offset: self.intact_to, problem }));
+            visit(Err(Damage { term: self.term, offset: self.intact_to, problem }));
         }
     }
 }

@@ -29,11 +29,14 @@ impl Tail {
                 Ok(mut file) => {
                     let length = file.metadata()?.len();
                     file.seek(SeekFrom::Start(self.offset))?;
-                    pieces::read(file.take(length.saturating_sub(self.offset)), |piece| {
-                        let place = Place { term: self.term, offset: self.offset, length: piece.content };
-                        self.offset += piece.bytes;
-                        if let Some(line) = piece.line {
-                            see(Entry { place, at: line.at, event: line.event });
+                    let blocks = pieces::blocks(self.term, Ok(file.take(length.saturating_sub(self.offset))));
+                    pieces::decode_all(blocks, |block| {
+                        for piece in block.lines {
+                            let place = Place { term: self.term, offset: self.offset, length: piece.content };
+                            self.offset += piece.bytes;
+                            if let Some(line) = piece.line {
+                                see(Entry { place, at: line.at, event: line.event });
+                            }
                         }
                     })?;
                 }
