@@ -91,9 +91,12 @@ fn outcomes_that_wait_for_a_rule_over_the_whole_run_retire_nothing() {
 
 #[test]
 fn a_third_stage_takes_nothing_that_rests_on_what_the_first_has_withdrawn() {
-    let project = Project::finished("id,value a,1 b,2 c,3");
+    let project = Project::new("id,value a,1 b,2 c,3");
+    project.write("item.sh", "true");
+    let second = "exec --from run --out second --update -- true";
     let third = "exec --from second --out third --update -- true";
-    project.tallyho(SECOND).exits(0);
+    project.tallyho(NIGHTLY).exits(0);
+    project.tallyho(second).exits(0);
     project.tallyho(third).exits(0);
     project.update("id,value a,edited b,2 c,3").exits(0);
     project.tallyho("audit third").exits(1).says("1 item is gone (a)");
@@ -105,7 +108,7 @@ fn a_third_stage_takes_nothing_that_rests_on_what_the_first_has_withdrawn() {
 
     project.tallyho("resume second --keep-stale").exits(0);
     project.tallyho("audit third").exits(0);
-    project.tallyho(SECOND).exits(0);
+    project.tallyho(second).exits(0);
     project.tallyho(third).exits(0).says("1 changed");
     assert_eq!(project.records("third")[0]["item"]["value"], "edited");
 }

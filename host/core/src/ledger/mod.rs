@@ -253,9 +253,11 @@ impl Ledger {
             }
         });
         let last = self.last_term().map(|(term, _)| term);
-        // What an audit found, the next one finds again if it is still so.
+        // What an audit found, the next one finds again if it is still so. Split batches cost only their own term.
         let is_audit = |term| self.terms.get(term).is_some_and(|state| state.start.kind == TermKind::Audit);
-        let standing = self.problems.iter().filter(|(term, _)| Some(*term) >= last || !is_audit(term));
+        let standing = self.problems.iter().filter(|(term, problem)| {
+            Some(*term) >= last || !(is_audit(term) || problem.code == Code::BatchSplit)
+        });
         let reported = standing.map(|(term, problem)| {
             if Some(*term) >= last {
                 problem.clone()
