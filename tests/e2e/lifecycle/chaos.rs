@@ -5,6 +5,7 @@ use std::{
 };
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::{Batch, MINIMAL_RECORD, minimal};
 use crate::support::{Running, send, wait_until};
@@ -32,6 +33,20 @@ fn accepted(batch: &Batch) -> BTreeMap<String, u64> {
         .iter()
         .map(|record| (record["id"].as_str().unwrap().into(), record["attempt"].as_u64().unwrap()))
         .collect()
+}
+
+/// Whether an item has been lost twice and is about to run again. One that two terms have orphaned runs last.
+fn has_item_on_last_try(batch: &Batch) -> bool {
+    let mut fates = BTreeMap::<String, Vec<Value>>::new();
+    for term in (1..).take_while(|&term| batch.segment(term).exists()) {
+        for ended in batch.events(term, "ended") {
+            fates.entry(ended["id"].to_string()).or_default().push(ended["fate"].clone());
+        }
+    }
+    fates.values().any(|fates| {
+        let count = |fate: &str| fates.iter().filter(|it| *it == fate).count();
+        count("lost") >= 2 && count("orphaned") < 2 && count("accepted") == 0
+    })
 }
 
 /// Kills a process of that name, if there is one just now.
@@ -111,6 +126,10 @@ fn kill_items_with_files(seed: u64) {
         assert!(Instant::now() < deadline, "gave up after {kills:?}");
         thread::sleep(Duration::from_millis(random.u64(..90)));
         assert!(!run.has_ended(), "the batch is too short for the kills: {:?}", run.wait());
+        // A third loss would rightly be charged to it.
+        if has_item_on_last_try(&batch) {
+            continue;
+        }
         let victim = random.choice(["coordinator", "tallyho-worker", "tallyho-checker"]).unwrap();
         if victim == "coordinator" {
             run.signal(Signal::KILL);
@@ -129,7 +148,7 @@ fn kill_items_with_files(seed: u64) {
             continue;
         }
         *kills.entry(victim).or_default() += 1;
-        // Three kills of one item would rightly be charged to it.
+
         let started = batch.ran().len();
         if victim != "coordinator" || random.bool() {
             wait_until("work goes on", || batch.ran().len() > started + 1);
@@ -216,7 +235,7 @@ tallyho.serve(work, batch=8)";
         if random.bool() {
             run = updater;
         }
-        let status: serde_json::Value =
+        let status: Value =
             serde_json::from_str(&batch.tallyho("status run --json").exits(0).stdout).unwrap();
         assert!(
             sizes.contains(&status["counts"]["total"].as_u64().unwrap()),
