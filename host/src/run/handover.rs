@@ -75,7 +75,7 @@ pub fn offer(beside: &Beside, updating: &Updating, mut run: Run) -> anyhow::Resu
             }
         }
         let updates = run.ledger.growth.updates;
-        run = Run::open_with(run.dir, None, |_| ())?;
+        run = Run::open(run.dir.given())?;
         known = Some(changes).filter(|_| run.ledger.growth.updates == updates);
     }
     Ok(Handover::Vacant(run.into(), known))

@@ -25,24 +25,20 @@ impl Tail {
     pub fn read(&mut self, mut see: impl FnMut(Entry)) -> io::Result<()> {
         loop {
             let is_over = segment_path(&self.folder, self.term.next()).exists();
-            match File::open(segment_path(&self.folder, self.term)) {
-                Ok(mut file) => {
-                    let length = file.metadata()?.len();
-                    file.seek(SeekFrom::Start(self.offset))?;
-                    let blocks = pieces::blocks(self.term, Ok(file.take(length.saturating_sub(self.offset))));
-                    pieces::decode_all(blocks, |block| {
-                        for piece in block.lines {
-                            let place = Place { term: self.term, offset: self.offset, length: piece.content };
-                            self.offset += piece.bytes;
-                            if let Some(line) = piece.line {
-                                see(Entry { place, at: line.at, event: line.event });
-                            }
-                        }
-                    })?;
+            let rest = File::open(segment_path(&self.folder, self.term)).and_then(|mut file| {
+                let length = file.metadata()?.len();
+                file.seek(SeekFrom::Start(self.offset))?;
+                Ok(file.take(length.saturating_sub(self.offset)))
+            });
+            pieces::decode_all(pieces::blocks(self.term, rest), |block| {
+                for piece in block.lines {
+                    let place = Place { term: self.term, offset: self.offset, length: piece.content };
+                    self.offset += piece.bytes;
+                    if let Some(line) = piece.line {
+                        see(Entry { place, at: line.at, event: line.event });
+                    }
                 }
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(error),
-            }
+            })?;
             if !is_over {
                 return Ok(());
             }

@@ -40,13 +40,12 @@ pub struct Dispatcher {
     nodes: Vec<(NodeId, Vec<NodeId>)>,
     /// By their [`GpuId`].
     gpus: Vec<(NodeId, Device)>,
-    has_split_a_batch: bool,
 }
 
 impl Dispatcher {
     pub fn new(scheduler: Scheduler) -> Self {
-        let (outbox, commits, nodes, gpus, has_split_a_batch) = Default::default();
-        Self { scheduler, outbox, commits, nodes, gpus, has_split_a_batch }
+        let (outbox, commits, nodes, gpus) = Default::default();
+        Self { scheduler, outbox, commits, nodes, gpus }
     }
 
     /// Journals a slot on `node`, which is the `number`th there.
@@ -169,8 +168,13 @@ impl Dispatcher {
             (*started, self.scheduler.fate(store.ledger(), started, ending));
         let (frozen, state) = (store.item(item)?, result.state);
         let error = endings::record(store, started, frozen.id.clone(), fate, result)?;
-        if let (Ending::BatchFailed(size), Some(error), false) = (ending, &error, self.has_split_a_batch) {
-            self.has_split_a_batch = true;
+        if let (Ending::BatchFailed(size), Some(error)) = (ending, &error)
+            && !store
+                .ledger()
+                .problems
+                .iter()
+                .any(|(term, it)| *term == store.term() && it.code == Code::BatchSplit)
+        {
             let cause = error.message.lines().next().unwrap_or_default();
             let message = format!("batches have failed and were split; the first had {size} items: {cause}");
             store.report(Problem::warning(Code::BatchSplit, message))?;

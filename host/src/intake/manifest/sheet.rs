@@ -43,8 +43,12 @@ fn choose(book: &mut Workbook, sink: &mut dyn Sink) -> Result<Option<String>, Fa
     let sheets = book.sheets_metadata().iter();
     let sheets =
         sheets.filter(|sheet| sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet);
+    let mut names = Vec::from_iter(sheets.map(|sheet| sheet.name.clone()));
+    if names.len() == 1 {
+        return Ok(names.pop());
+    }
     let mut filled = Vec::new();
-    for name in Vec::from_iter(sheets.map(|sheet| sheet.name.clone())) {
+    for name in names {
         let (mut reader, mut cells) = (book.worksheet_cells_reader(&name).map_err(unreadable)?, 0_u64);
         while let Some(cell) = reader.next_cell().map_err(unreadable)? {
             cells += u64::from(*cell.get_value() != DataRef::Empty);

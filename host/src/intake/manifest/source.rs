@@ -8,12 +8,12 @@ use std::{
 
 use tallyho_core::{
     model::{Digest, Listing, Refusal, text},
-    rundir::{RunDir, files},
+    rundir::files,
 };
 
 use super::{
     Axis, FILE_LIMIT, Fault, OUTPUTS_FIELD, Range, Sink, Upstream, VALUE_FIELD, encoding, format::Format,
-    generate, json, open, parquet, pattern, rows, sheet, table, yaml,
+    generate, json, open, parquet, pattern, rows, sheet, table, upstream, yaml,
 };
 
 /// Its paths are as they were typed. Where a method takes a `cwd`, that is where: empty for the current folder.
@@ -165,7 +165,7 @@ impl Source {
     pub fn is_absent(&self, cwd: &Path) -> bool {
         match self {
             Self::File(path) => !cwd.join(path).exists(),
-            Self::Run(upstream) => !RunDir::at(&cwd.join(&upstream.dir)).is_ok_and(|dir| dir.has_run()),
+            Self::Run(Upstream { dir, .. }) => !upstream::has_run(&cwd.join(dir)),
             _ => false,
         }
     }

@@ -6,11 +6,11 @@ use std::{
 };
 
 use glob::{MatchOptions, Pattern};
-use serde::Deserialize;
+
 use serde_json::Value;
 use tallyho_core::{
     ledger::{Finished, Run},
-    model::{Artifact, AttemptId, Code, ItemIndex, Listing, Object, Outcome, StoredSource, text},
+    model::{Artifact, Code, ItemIndex, Listing, Object, Outcome, StoredSource, text},
     rundir::{
         RunDir,
         artifacts::{self, Depth},
@@ -18,6 +18,7 @@ use tallyho_core::{
 };
 
 use super::{Entry, Fault, Sink, Unsure, VALUE_FIELD};
+use crate::intake::frozen::Lineage;
 
 /// The field that names the folder of an upstream item's outputs.
 pub const OUTPUTS_FIELD: &str = "outputs";
@@ -75,14 +76,14 @@ impl Upstream {
     }
 }
 
+pub(super) fn has_run(folder: &Path) -> bool {
+    RunDir::at(folder).is_ok_and(|dir| dir.has_run())
+}
+
 /// The items of `run` that were made of outcomes which no longer stand, however many stages back.
 ///
 /// `later` are the folders of the stages that led here, which may form a ring.
 fn outdated(run: &Run, later: &[PathBuf]) -> anyhow::Result<HashSet<ItemIndex>> {
-    #[derive(Deserialize)]
-    struct Line {
-        from: Option<AttemptId>,
-    }
     let Some(StoredSource { listing: Listing::Run { dir, .. }, cwd, .. }) = &run.ledger.growth.source else {
         return Ok(HashSet::new());
     };
@@ -90,7 +91,7 @@ fn outdated(run: &Run, later: &[PathBuf]) -> anyhow::Result<HashSet<ItemIndex>> 
     let is_flagged =
         run.ledger.run_problems().iter().any(|it| it.code == Code::UpstreamChanged && it.is_error());
     let is_kept = run.ledger.growth.kept_source.is_some() && !is_flagged;
-    if is_kept || later.contains(&root) || !RunDir::at(&dir).is_ok_and(|dir| dir.has_run()) {
+    if is_kept || later.contains(&root) || !has_run(&dir) {
         return Ok(HashSet::new());
     }
     let earlier = Run::open(&dir)?;
@@ -104,7 +105,7 @@ fn outdated(run: &Run, later: &[PathBuf]) -> anyhow::Result<HashSet<ItemIndex>> 
     }
     let mut found = HashSet::new();
     for (index, _) in run.ledger.outcomes() {
-        if run.items.read::<Line>(index)?.from.is_some_and(|from| !standing.contains(&from)) {
+        if run.items.read::<Lineage>(index)?.from.is_some_and(|from| !standing.contains(&from)) {
             found.insert(index);
         }
     }
