@@ -17,8 +17,8 @@ use tallyho_core::{
     journal::Entry,
     ledger::Run,
     model::{
-        AttemptId, SlotId, Term, Timings, VERSION,
-        event::{Capture, CaptureScope, Ended, Event, Started},
+        AttemptId, ItemId, SlotId, Term, Timings, VERSION,
+        event::{Capture, CaptureScope, Ended, Event, Fate, Started},
     },
 };
 pub use writer::End;
@@ -41,6 +41,7 @@ pub fn write(run: &Run, life: &Life, only: Option<u32>, out: impl Write) -> anyh
         ended: HashSet::new(),
         latest: HashMap::new(),
         free_from: HashMap::new(),
+        retried_from: HashMap::new(),
         captures: 0,
         capture: None,
         nodes: BTreeMap::new(),
@@ -71,6 +72,8 @@ struct Tracer<'a, W> {
     latest: HashMap<SlotId, AttemptId>,
     /// Quick attempts are journalled together, and must not share a moment on their track.
     free_from: HashMap<(Term, SlotId), i64>,
+    /// A track may run late, and an item's next attempt must still follow the one that it replaces.
+    retried_from: HashMap<ItemId, i64>,
     /// How many the run has had so far, over all terms.
     captures: u32,
     capture: Option<(Capture, i64)>,
@@ -168,7 +171,7 @@ impl<W: Write> Tracer<'_, W> {
         }
         let Ended { item, attempt, number, slot, ref result, .. } = ended;
         // Where damage has taken its start, it is shown at its end.
-        let open = self.open.remove(&attempt).unwrap_or(Open {
+        let mut open = self.open.remove(&attempt).unwrap_or(Open {
             started: Started::queued(item, attempt, number, slot),
             start: self.now,
             over_by: None,
@@ -177,12 +180,16 @@ impl<W: Write> Tracer<'_, W> {
         if !self.wants(open.capture) {
             return Ok(());
         }
+        open.start = open.start.max(self.retried_from.remove(&ended.id).unwrap_or(0));
         let now = self.now;
         let end = |start: i64| match result.log {
             Some(_) => start.saturating_add((result.wall_sec * 1e6).round() as i64),
             None => open.over_by.unwrap_or(now),
         };
         let (track, time) = (self.track(attempt, slot)?, self.occupy(&open, end));
+        if ended.fate != Fate::Accepted {
+            self.retried_from.insert(ended.id.clone(), time.end.saturating_add(1));
+        }
         let marks = writer::Attempt { attempt, item: ended.id.as_str(), number, capture: open.capture };
         self.out.start_marker(track, &marks, time.start)?;
         spans::write(&mut self.out, track, attempt, ended.result.spans.as_slice(), &time)?;
