@@ -40,7 +40,7 @@ install_guest_rust() {
 install_system_packages() {
     local packages=(
         slurmctld slurmd slurm-client munge iproute2 openmpi-bin libopenmpi-dev libpmix-dev
-        chromium fonts-dejavu-core
+        chromium fonts-dejavu-core time
     )
     # Not a pipe: dpkg-query fails on a package that it has never seen, and under pipefail so would the condition.
     if grep -qvx installed < <(dpkg-query --show --showformat '${db:Status-Status}\n' "${packages[@]}" 2>&1); then

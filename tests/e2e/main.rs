@@ -11,6 +11,7 @@ mod growth;
 mod layout;
 mod lifecycle;
 mod manifests;
+mod needs;
 mod observe;
 mod releases;
 mod sandbox;

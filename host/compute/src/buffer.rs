@@ -32,7 +32,7 @@ impl Buffer {
         match values.and_then(|values| values.checked_mul(layout.element.bytes())) {
             Some(0) => Err(Error::Misuse(format!("a buffer of {layout} would be empty"))),
             Some(bytes @ ..LIMIT) => Ok(Self { layout, bytes, host: None, device: None, ahead: None }),
-            _ => Err(Error::OutOfMemory(format!("a buffer of {layout} is larger than any memory"))),
+            _ => Err(Error::Misuse(format!("a buffer of {layout} is larger than any memory"))),
         }
     }
 

@@ -5,9 +5,11 @@ pub enum Error {
     /// The workload asked for something that makes no sense, or its kernels do not compile.
     #[error("{0}")]
     Misuse(String),
-    /// Names the sizes. The worker can go on.
+    /// Both name the sizes. The worker can go on.
     #[error("{0}")]
     OutOfMemory(String),
+    #[error("{0}")]
+    OutOfGpuMemory(String),
     /// The device failed, and this process can never use it again.
     #[error("{0}")]
     Fault(String),

@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_grid_is_missing_outside_the_buffer_and_has_a_limit() {
-        let mut compute = Compute::new(None);
+        let mut compute = Compute::new(None, 1 << 30);
         let id = compute.create(Layout { element: Element::U8, rows: 3, columns: 4 }).unwrap();
         compute.values_mut::<u8>(id).unwrap().copy_from_slice(&Vec::from_iter(0..12));
         let series = |first, step, count| Series { first, step, count };

@@ -38,18 +38,20 @@ pub struct Compute {
     buffers: BTreeMap<BufferId, Buffer>,
     created: u64,
     fault: Option<Error>,
+    lacked_gpu_memory: bool,
 }
 
 impl Compute {
-    /// Without a GPU there are only the host's operators. Costs nothing until a buffer is used.
-    pub fn new(gpu: Option<Box<dyn Gpu>>) -> Self {
+    /// Without a GPU there are only the host's operators. Buffers may take so many bytes of the host's `memory`.
+    pub fn new(gpu: Option<Box<dyn Gpu>>, memory: usize) -> Self {
         Self {
             gpu,
             isa: cpu::Isa::detect(),
-            pool: Pool::default(),
+            pool: Pool::new(memory),
             buffers: BTreeMap::new(),
             created: 0,
             fault: None,
+            lacked_gpu_memory: false,
         }
     }
 
@@ -60,6 +62,11 @@ impl Compute {
     /// Whether the device has failed, so that the worker must be replaced.
     pub fn is_broken(&self) -> bool {
         self.fault.is_some()
+    }
+
+    /// Whether the device's memory has run out since this was last asked.
+    pub fn take_gpu_shortage(&mut self) -> bool {
+        std::mem::take(&mut self.lacked_gpu_memory)
     }
 
     /// Starts to record transfers and kernels, as spans from `origin`.
@@ -82,7 +89,7 @@ impl Compute {
     pub fn create(&mut self, layout: Layout) -> Result<BufferId> {
         const LIMIT: usize = 1 << 16;
         if self.buffers.len() == LIMIT {
-            return Err(Error::OutOfMemory(format!("an attempt may hold at most {LIMIT} buffers at once")));
+            return Err(Error::Misuse(format!("an attempt may hold at most {LIMIT} buffers at once")));
         }
         self.created += 1;
         self.buffers.insert(BufferId(self.created), Buffer::new(layout)?);
@@ -142,6 +149,7 @@ impl Compute {
     }
 
     fn note_fault(&mut self, result: Result<()>) -> Result<()> {
+        self.lacked_gpu_memory |= matches!(result, Err(Error::OutOfGpuMemory(_)));
         if let Err(fault @ Error::Fault(_)) = &result {
             self.fault.get_or_insert_with(|| fault.clone());
         }

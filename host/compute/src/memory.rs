@@ -1,7 +1,5 @@
 //! Host memory for buffers: under a quota, reused from item to item, and always handed out as zeros.
 
-use std::fs;
-
 use bytemuck::Pod;
 use bytesize::ByteSize;
 
@@ -26,10 +24,8 @@ impl Block {
     }
 }
 
-#[derive(Default)]
 pub struct Pool {
-    /// Looked up at first use.
-    quota: Option<usize>,
+    quota: usize,
     in_use: usize,
     /// The most that was ever in use.
     peak: usize,
@@ -37,10 +33,13 @@ pub struct Pool {
 }
 
 impl Pool {
+    pub fn new(quota: usize) -> Self {
+        Self { quota, in_use: 0, peak: 0, idle: Vec::new() }
+    }
+
     pub fn take(&mut self, bytes: usize) -> Result<Block> {
         let words = bytes.div_ceil(8);
-        let quota = *self.quota.get_or_insert_with(default_quota);
-        let in_use = self.in_use;
+        let Self { quota, in_use, .. } = *self;
         let refuse = |cause: String| {
             let (wanted, held) = (ByteSize(bytes as u64), ByteSize(in_use as u64));
             Error::OutOfMemory(format!(
@@ -48,7 +47,7 @@ impl Pool {
             ))
         };
         if in_use + words * 8 > quota {
-            return Err(refuse(format!("and a worker's quota is {}", ByteSize(quota as u64))));
+            return Err(refuse(format!("and the node has {}", ByteSize(quota as u64))));
         }
         let block = if let Some(at) = self.idle.iter().position(|block| block.0.len() == words) {
             let mut block = self.idle.swap_remove(at);
@@ -79,18 +78,6 @@ impl Pool {
     }
 }
 
-/// Three quarters of the machine's memory, or of the tightest limit on this process's cgroups.
-fn default_quota() -> usize {
-    let system = rustix::system::sysinfo();
-    let physical = (system.totalram as usize).saturating_mul(system.mem_unit as usize);
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
-    let limits = std::path::Path::new(own).ancestors().filter_map(|group| {
-        fs::read_to_string(format!("/sys/fs/cgroup{}/memory.max", group.display())).ok()?.trim().parse().ok()
-    });
-    limits.fold(physical, usize::min) / 4 * 3
-}
-
 /// Faulting an image in by small pages takes longer than a pass of arithmetic over it.
 #[allow(unsafe_code)]
 fn prefer_huge_pages(memory: &mut [u8]) {
@@ -109,7 +96,7 @@ mod tests {
 
     #[test]
     fn reused_memory_shows_nothing_of_its_past() {
-        let mut pool = Pool::default();
+        let mut pool = Pool::new(1 << 30);
         let mut block = pool.take(WORTH_KEEPING).unwrap();
         block.values_mut::<u8>().fill(7);
         let address = block.0.as_ptr();
@@ -121,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_quota_counts_what_is_held_and_names_the_sizes() {
-        let mut pool = Pool { quota: Some((3 << 20) - 1), ..Pool::default() };
+        let mut pool = Pool::new((3 << 20) - 1);
         let first = pool.take(2 << 20).unwrap();
         let message = pool.take(1 << 20).err().unwrap().to_string();
         assert!(["1.0 MiB", "2.0 MiB", "3.0 MiB"].iter().all(|size| message.contains(size)), "{message}");

@@ -74,7 +74,8 @@ fn kernel(name: &str) -> Launch {
 #[test]
 fn a_buffer_moves_only_after_the_other_side_was_written() {
     let calls = Calls::default();
-    let mut compute = Compute::new(Some(Box::new(Notebook { calls: calls.clone(), ..Notebook::default() })));
+    let mut compute =
+        Compute::new(Some(Box::new(Notebook { calls: calls.clone(), ..Notebook::default() })), 1 << 30);
     let (input, output) = (compute.create(PAIR).unwrap(), compute.create(PAIR).unwrap());
     compute.values_mut::<u8>(input).unwrap().fill(7);
     for _ in 0..3 {
@@ -93,7 +94,7 @@ fn a_buffer_moves_only_after_the_other_side_was_written() {
 
 #[test]
 fn a_device_fault_marks_the_worker() {
-    let mut compute = Compute::new(Some(Box::new(Notebook::default())));
+    let mut compute = Compute::new(Some(Box::new(Notebook::default())), 1 << 30);
     let buffer = compute.create(PAIR).unwrap();
     compute.launch(&kernel("fault"), &[Argument::Output(buffer)]).unwrap();
     assert!(!compute.is_broken());
@@ -104,7 +105,7 @@ fn a_device_fault_marks_the_worker() {
 
 #[test]
 fn misuse_is_an_error_that_leaves_the_worker_fit() {
-    let mut compute = Compute::new(None);
+    let mut compute = Compute::new(None, 1 << 30);
     let buffer = compute.create(PAIR).unwrap();
     let mut errors = vec![
         (compute.values::<f64>(buffer).unwrap_err(), "1×2 u8 was given where one of f64"),

@@ -3,13 +3,17 @@
 use std::time::{Duration, Instant};
 
 use tallyho_compute as compute;
-use tallyho_core::model::{ErrorKind, ItemError};
+use tallyho_core::model::{ErrorKind, ItemError, Memory};
 use wasmtime::Result;
 
 use crate::{CudaSource, Spans};
 
 pub fn item_error(error: compute::Error) -> ItemError {
-    let kind = if matches!(error, compute::Error::Fault(_)) { ErrorKind::Device } else { ErrorKind::Guest };
+    let kind = match error {
+        compute::Error::Fault(_) => ErrorKind::Device,
+        compute::Error::OutOfMemory(_) | compute::Error::OutOfGpuMemory(_) => ErrorKind::Memory,
+        compute::Error::Misuse(_) => ErrorKind::Guest,
+    };
     ItemError::new(kind, error.to_string())
 }
 
@@ -21,11 +25,11 @@ pub struct Compute {
 }
 
 impl Compute {
-    /// With the one GPU that this process sees, if there are `sharers` of it, and else with the CPU alone.
-    pub fn open(sharers: Option<u32>, sources: &[CudaSource]) -> anyhow::Result<Self> {
+    /// With the one GPU that this process sees, if it has a `share` of that, and else with the CPU alone.
+    pub fn open(share: Option<f64>, memory: Memory, sources: &[CudaSource]) -> anyhow::Result<Self> {
         let sources = Vec::from_iter(sources.iter().map(|source| (&*source.name, &*source.text)));
-        let gpu = sharers.map(|sharers| compute::cuda::open(sharers, &sources)).transpose()?;
-        Ok(Self { backend: compute::Compute::new(gpu), profiled_since: None })
+        let gpu = share.map(|share| compute::cuda::open(share, &sources)).transpose()?;
+        Ok(Self { backend: compute::Compute::new(gpu, memory.0 as usize), profiled_since: None })
     }
 
     /// Waits for the work that was launched, and collects its spans.

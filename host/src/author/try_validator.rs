@@ -259,6 +259,7 @@ fn ordinary(given: &Object) -> anyhow::Result<Outcome> {
         "id": "example", "item": {}, "status": "succeeded", "attempt": 1, "worker": "example/0",
         "devices": [{"host": "example", "kind": "cpu", "uuid": null, "name": "example"}],
         "started_at": "2000-01-01T00:00:00Z", "wall_sec": 1.0, "timings_sec": {},
+        "usage": {"cpu_sec": 1.0, "max_rss_bytes": 100_000_000},
         "record": {}, "error": null, "artifacts": [], "problems": [],
     });
     if given.get("status").is_some_and(|status| status == "failed") {

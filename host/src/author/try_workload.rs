@@ -61,7 +61,7 @@ pub fn run(
     let mut checks = Vec::new();
     let mut has_gpu = false;
     if !workload.kernels.is_empty() {
-        let node = runtime()?.block_on(device::discover(DeviceChoice::Auto))?;
+        let node = runtime()?.block_on(device::discover(DeviceChoice::Auto, None))?;
         let kernels =
             compile_kernels(workload, node.gpus.first().map_or(USUAL_GPU, |found| found.gpu.capability))?;
         has_gpu = !node.gpus.is_empty() && kernels.status == Status::Ok;
@@ -109,7 +109,7 @@ impl Trial {
         let folder = scratch.join(if is_on_gpu { "cuda" } else { "cpu" });
         let source = Source::Example { json: json!(self.item).to_string(), folder: project.folder.clone() };
         let options = Options { json: Some(json!(self.options).to_string()), ..Options::default() };
-        let placement = Workers { device: Some(device), workers: Some(1), workers_per_gpu: None };
+        let placement = Workers { device: Some(device), workers: Some(1), ..Workers::default() };
         let start = Start {
             job: JobRequest::Workload {
                 name: Path::new(".").join(project.component()).display().to_string(),

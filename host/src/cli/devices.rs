@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytesize::ByteSize;
 use clap::value_parser;
 use serde_json::{Value, json};
-use tallyho_core::model::{DeviceChoice, Settings, text};
+use tallyho_core::model::{Cpus, DeviceChoice, Gpus, Memory, PerItem, Settings, text};
 
 use crate::{
     node::device::{self, Placement},
@@ -24,6 +24,18 @@ pub struct PlacementArgs {
     /// How many workers share each GPU; with 2, one reads its item while the other computes
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
     workers_per_gpu: Option<u32>,
+    /// The GPUs of one node that an item needs: 0, a fraction such as 0.25, several, or a {FIELD} [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Needs")]
+    gpus_per_item: Option<PerItem<Gpus>>,
+    /// The CPUs that an item needs, or a {FIELD} [default: a share of what there is]
+    #[arg(long, value_name = "N", help_heading = "Needs")]
+    cpus_per_item: Option<PerItem<Cpus>>,
+    /// The memory that an item needs, such as 8GiB, or a {FIELD} [default: learnt when it runs out]
+    #[arg(long, value_name = "SIZE", help_heading = "Needs")]
+    memory_per_item: Option<PerItem<Memory>>,
+    /// The memory that each node's workers may hold together [default: its cgroup's limit, Slurm's grant, or what is free]
+    #[arg(long, value_name = "SIZE", help_heading = "Needs")]
+    node_memory: Option<Memory>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -43,7 +55,18 @@ impl PlacementArgs {
             DeviceArg::Cuda => DeviceChoice::Cuda,
             DeviceArg::Cpu => DeviceChoice::Cpu,
         });
-        Workers { device, workers: self.workers, workers_per_gpu: self.workers_per_gpu }
+        let Self {
+            workers, workers_per_gpu, gpus_per_item, cpus_per_item, memory_per_item, node_memory, ..
+        } = self.clone();
+        Workers {
+            device,
+            workers,
+            workers_per_gpu,
+            gpus_per_item,
+            cpus_per_item,
+            memory_per_item,
+            node_memory,
+        }
     }
 }
 
@@ -60,7 +83,7 @@ impl DevicesArgs {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut settings = Settings::default();
         self.placement.workers().apply(&mut settings);
-        let node = device::discover(settings.device).await?;
+        let node = device::discover(settings.device, settings.node_memory).await?;
         let placement = device::place(std::slice::from_ref(&node), &settings)?;
         let shown =
             if self.json { format!("{:#}", as_json(&node, &placement)) } else { as_text(&node, &placement) };
@@ -72,7 +95,7 @@ impl DevicesArgs {
 }
 
 fn as_json(node: &Inventory, placement: &Placement) -> Value {
-    let gpu = |NodeGpu { gpu, .. }: &NodeGpu| {
+    let gpu = |NodeGpu { gpu, stranger, .. }: &NodeGpu| {
         json!({
             "host": node.host,
             "kind": "cuda",
@@ -80,6 +103,7 @@ fn as_json(node: &Inventory, placement: &Placement) -> Value {
             "name": gpu.name,
             "memory_bytes": gpu.memory,
             "compute_capability": gpu.capability.to_string(),
+            "used_by": stranger,
         })
     };
     let devices = match placement.slots.first() {
@@ -92,6 +116,7 @@ fn as_json(node: &Inventory, placement: &Placement) -> Value {
         "format": "tallyho.devices/1",
         "note": placement.note,
         "devices": devices,
+        "memory_bytes": node.memory.size,
         "workers": Vec::from_iter(placement.slots.iter().map(worker)),
         "cuda_driver": node.driver.map(|version| version.to_string()),
         "nvrtc": compiler.map(|compiler| compiler.version.to_string()),
@@ -110,14 +135,21 @@ fn as_text(node: &Inventory, placement: &Placement) -> String {
                 .iter()
                 .find(|found| device.uuid.as_ref().is_some_and(|uuid| uuid.0 == found.gpu.uuid))
             {
-                Some(NodeGpu { gpu, .. }) => format!("{}  {}, {}", gpu.uuid, gpu.name, ByteSize(gpu.memory)),
+                Some(NodeGpu { gpu, stranger, .. }) => {
+                    let shared = stranger
+                        .as_ref()
+                        .map(|stranger| format!(", shared with {stranger}"))
+                        .unwrap_or_default();
+                    format!("{}  {}, {}{shared}", gpu.uuid, gpu.name, ByteSize(gpu.memory))
+                }
                 None => device.name.clone(),
             };
             lines.push(format!("{worker:<6}  {cpus:width$}  {device}"));
         }
     }
+    lines.push(format!("\nmemory  {}", node.memory));
     if let Some(version) = node.driver {
-        lines.push(format!("\ndriver  CUDA {version}"));
+        lines.push(format!("driver  CUDA {version}"));
     }
     match &node.compiler {
         Some(Ok(compiler)) => {

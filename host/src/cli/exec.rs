@@ -29,13 +29,9 @@ pub struct ProgramArgs {
     #[arg(long)]
     resident: bool,
 
-    /// Give each item this many GPUs of one node [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    gpus_per_item: Option<u32>,
-
     /// Under Slurm: run each item as an MPI program with this many ranks, each on a GPU or core of any node
     #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..=8192))]
-    #[arg(conflicts_with_all = ["resident", "gpus_per_item"])]
+    #[arg(conflicts_with_all = ["resident", "gpus_per_item", "cpus_per_item", "memory_per_item", "node_memory"])]
     mpi: Option<u32>,
 
     /// How ranks get their PMIx slots [default: step]
@@ -61,7 +57,7 @@ enum SlotsArg {
 
 impl ProgramArgs {
     pub fn job(self) -> JobRequest {
-        let Self { inputs, outputs, stdout, depends, resident, gpus_per_item, shell, command, .. } = self;
+        let Self { inputs, outputs, stdout, depends, resident, shell, command, .. } = self;
         let slots = match self.mpi_slots {
             None | Some(SlotsArg::Step) => MpiSlots::Step,
             Some(SlotsArg::Inherit) => MpiSlots::Inherit,
@@ -69,6 +65,6 @@ impl ProgramArgs {
         let mpi = self.mpi.map(|ranks| Mpi { ranks, slots });
         let typed =
             Program { command, shell, inputs, outputs, stdout, depends, resident, mpi, ..Program::default() };
-        JobRequest::Program { typed, gpus_per_item }
+        JobRequest::Program(typed)
     }
 }

@@ -8,11 +8,12 @@ use tallyho_core::model::{
 pub fn tell(event: &Event) {
     match event {
         Event::Node { host, .. } => tracing::debug!("the node {host} has joined"),
-        Event::Slot(Slot { slot, worker, devices, log }) => {
+        Event::Slot(Slot { slot, worker, devices, log, .. }) => {
             let devices = || Vec::from_iter(devices.iter().map(Device::to_string)).join(", ");
             tracing::debug!("slot {} is worker {worker}, with {} and logs/{log}", slot.0, devices());
         }
         Event::SlotClosed { slot, reason } => tracing::debug!("slot {} is closed: {reason}", slot.0),
+        Event::SlotFreed { slot } => tracing::debug!("slot {} has made way", slot.0),
         Event::Refused { attempt } => tracing::debug!("a late result of attempt {attempt} is refused"),
         Event::Updated(update) => {
             tracing::debug!("update {} is taken, from {}", update.number, update.origin)

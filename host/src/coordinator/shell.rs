@@ -5,13 +5,14 @@ use std::{collections::HashMap, time::Duration};
 use tallyho_core::{
     ledger::Run,
     model::{
-        ItemIndex, Stop, StopReason, VERSION,
+        Stop, StopReason, VERSION,
         event::{CaptureScope, TermKind},
     },
     rundir::{
         Launch,
         control::{self, Ask, Reply, Ticket},
     },
+    schedule::Pending,
 };
 use tokio::{
     sync::mpsc,
@@ -80,14 +81,21 @@ pub async fn drive(
     worked.map(|()| shell.machine)
 }
 
-/// The items that the term is to run, with their weights.
-fn pending(run: &Run, plan: &TermPlan) -> anyhow::Result<Vec<(ItemIndex, f64)>> {
+/// The items that the term is to run.
+fn pending(run: &Run, plan: &TermPlan) -> anyhow::Result<Pending> {
     if plan.kind == TermKind::Audit || run.ledger.counts.pending() == 0 {
-        return Ok(Vec::new());
+        return Ok(Pending::default());
     }
-    let mut pending = run.pending()?;
-    pending.truncate(plan.limit.map_or(usize::MAX, |limit| limit as usize));
-    Ok(pending)
+    let (mut weights, mut needs) = (run.pending()?, Vec::new());
+    weights.truncate(plan.limit.map_or(usize::MAX, |limit| limit as usize));
+    if plan.settings.has_mixed_needs() {
+        // The command that began the term has refused any that cannot be read.
+        let is_due = |index| weights.binary_search_by_key(&index, |&(item, _)| item).is_ok();
+        run.see_items(is_due, |index, item| {
+            needs.push((index, plan.settings.need_of(&item).unwrap_or_default()))
+        })?;
+    }
+    Ok(Pending { weights, needs })
 }
 
 impl Shell<'_> {

@@ -237,6 +237,7 @@ impl Collector<'_> {
             weight: weight.unwrap_or(found.bytes as f64),
             fields,
             inputs: found.inputs,
+            needs: Object::new(),
             fault: None,
         };
         Ok(Some(Draft { line, item, lineage, flaws, missing, faults, is_row }))

@@ -11,7 +11,7 @@ use tallyho_core::{
     ledger::{Run, drift::Recorded},
     model::{
         AttemptId, ChangeCounts, Checksum, Chunk, Digest, Hasher, Item, ItemId, ItemIndex, Job, Object,
-        StoredSource, Update,
+        Settings, StoredSource, Update,
     },
     rundir::Stamps,
 };
@@ -21,6 +21,9 @@ use super::{Intake, Request, entries::scan_latest, manifest, program, workload};
 
 /// Reads a source for the job of `run`. Entries without ids get the numbers that they have there.
 pub fn again(run: &Run, request: &Request) -> anyhow::Result<Intake> {
+    let all_settings = run.ledger.terms.values().map(|term| &term.start.settings).chain([&run.spec.settings]);
+    let need_fields = all_settings.flat_map(Settings::need_fields).map(String::from).collect();
+    let request = &Request { need_fields, ..request.clone() };
     match &run.spec.job {
         Job::Program(program) => program::read(program.clone(), request, Some(run)),
         Job::Workload(workload) => workload::again(run, workload, request),
@@ -77,6 +80,8 @@ struct Head {
 #[derive(Deserialize, PartialEq)]
 struct Substance {
     item: Object,
+    #[serde(default)]
+    needs: Object,
     fault: Option<IgnoredAny>,
     from: Option<AttemptId>,
 }

@@ -17,7 +17,7 @@ mod shape;
 pub mod typing;
 mod workload;
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 pub use comparison::{Change, Changes, again};
 pub use frozen::{FIRST, Frozen};
@@ -43,6 +43,8 @@ pub struct Request {
     pub every_fault: bool,
     /// The source is not read yet, as a job that has yet to run will make it.
     pub is_deferred: bool,
+    /// The fields that hold needs. A workload does not have to know them.
+    pub need_fields: BTreeSet<String>,
 }
 
 impl Request {
@@ -53,6 +55,7 @@ impl Request {
             on_bad_input: OnBadInput::Refuse,
             every_fault: false,
             is_deferred: false,
+            need_fields: BTreeSet::new(),
         }
     }
 

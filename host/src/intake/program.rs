@@ -41,6 +41,9 @@ pub(super) fn read(program: Program, request: &Request, run: Option<&Run>) -> an
     if templates.uses_state() {
         shape.field_mut(STATE);
     }
+    for field in &request.need_fields {
+        shape.field_mut(field);
+    }
     for field in &program.inputs {
         let input = shape.field_mut(field);
         input.input = true;

@@ -1,11 +1,15 @@
 //! Items for a workload, checked by its schemas and split by its plan.
 
-use std::{collections::HashMap, fs, io, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs, io,
+    path::Path,
+};
 
 use serde_json::Value;
 use tallyho_core::{
     ledger::Run,
-    model::{Component, Digest, Job, Object, Refusal, Workload},
+    model::{Component, Digest, Item, Job, Object, Refusal, Workload},
     rundir,
 };
 use tallyho_sandbox::schema::{Violation, fill_defaults};
@@ -93,6 +97,7 @@ impl<'a> Opened<'a> {
             shape: Shape::of(&description.entry_schema),
             plans: description.has_plan && faults.is_empty(),
             source: &request.source,
+            need_fields: &request.need_fields,
             name_or_path,
             description: &description,
             options: &options,
@@ -139,6 +144,7 @@ pub fn read_component(name_or_path: &str) -> Result<Vec<u8>, Refusal> {
 
 struct WorkloadTarget<'a> {
     source: &'a Source,
+    need_fields: &'a BTreeSet<String>,
     name_or_path: &'a str,
     description: &'a Description,
     shape: Shape,
@@ -166,7 +172,12 @@ impl Target for WorkloadTarget<'_> {
             Vec::from_iter(self.shape.fields().filter(|(_, shape)| shape.input).map(|(name, _)| name));
         let meant = match (&self.shape.required[..], &inputs[..]) {
             _ if self.shape.has(VALUE_FIELD) => None,
-            ([required], _) if is_file || fields.len() == 1 => Some(required),
+            ([required], _)
+                if is_file
+                    || fields.iter().filter(|(name, _)| !self.need_fields.contains(name)).count() == 1 =>
+            {
+                Some(required)
+            }
             (_, &[input]) if is_file => Some(input),
             _ => None,
         };
@@ -180,7 +191,9 @@ impl Target for WorkloadTarget<'_> {
             && self.shape.open != Some(true)
             && !self.shape.names.is_empty()
         {
-            fields.retain(|(name, _)| self.shape.has(name) || (is_file && name == VALUE_FIELD));
+            fields.retain(|(name, _)| {
+                self.shape.has(name) || self.need_fields.contains(name) || (is_file && name == VALUE_FIELD)
+            });
         }
     }
 
@@ -215,6 +228,13 @@ impl WorkloadTarget<'_> {
             draft.item.fields.entry("id").or_insert_with(|| draft.item.id.as_str().into());
         }
 
+        for name in self.need_fields {
+            let Item { fields, needs, .. } = &mut draft.item;
+            // A plan need not pass on even a field that the workload knows.
+            let value =
+                if self.shape.has(name) { fields.get(name).cloned() } else { fields.shift_remove(name) };
+            needs.extend(value.map(|value| (name.clone(), value)));
+        }
         let (mut known, noun) = (draft.item.fields.clone(), draft.noun());
         known.retain(|name, _| {
             if self.shape.has(name) {
@@ -248,7 +268,7 @@ impl WorkloadTarget<'_> {
             match is_sound(&draft).then(|| plans.next()).flatten() {
                 None => planned.push(draft),
                 Some(Ok(items)) => planned.extend(items.into_iter().map(|item| Draft {
-                    item,
+                    item: Item { needs: draft.item.needs.clone(), ..item },
                     lineage: draft.lineage.clone(),
                     flaws: Vec::new(),
                     missing: draft.missing.clone(),

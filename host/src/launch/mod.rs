@@ -58,11 +58,17 @@ async fn serve_locally(inventory: Box<Inventory>, launch: LaunchRef, news: mpsc:
     let tell = move |what| drop(news.send(what));
     let ((link, orders), node) = (mpsc::unbounded_channel(), NodeId(0));
     tell(News::Connected(node, link));
-    tell(News::Joined(node, inventory));
+    let arrival = agent::Arrival::new(*inventory).await;
+    tell(News::Joined(node, Box::new(arrival.inventory.clone())));
     tell(News::AllJoined);
     let uplink = tell.clone();
-    let served =
-        agent::serve(&launch, orders, Arc::new(move |message| uplink(News::Message(node, message))), None)
-            .await;
+    let served = agent::serve(
+        &launch,
+        arrival,
+        orders,
+        Arc::new(move |message| uplink(News::Message(node, message))),
+        None,
+    )
+    .await;
     tell(News::Left { node, why: served.err().map(|error| format!("{error:#}")) });
 }

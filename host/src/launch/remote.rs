@@ -29,7 +29,7 @@ use super::{ranks::RankSteps, rescue::rescue};
 use crate::{
     launch::slurm::{self, Contact},
     node::{
-        agent::{self, Uplink},
+        agent::{self, Arrival, Uplink},
         device,
     },
     protocol::{
@@ -85,10 +85,11 @@ async fn run() -> anyhow::Result<()> {
     let working = async {
         let (up, mark) = (up, launch.mark);
         spawn_blocking(move || agent::clear_earlier_terms(mark)).await?;
-        let _ = up.send(Remote::Join(Box::new(survey(&launch, &contact).await?)));
+        let arrival = Arrival::new(survey(&launch, &contact).await?).await;
+        let _ = up.send(Remote::Join(Box::new(arrival.inventory.clone())));
         let steps =
             launch.job.mpi().map(|_| RankSteps { contact: contact.clone(), launch: reference.clone() });
-        work(&reference, &up, inbox, steps).await
+        work(&reference, arrival, &up, inbox, steps).await
     };
     let (end, worked) = tokio::join!(talking, working);
     worked?;
@@ -136,6 +137,7 @@ async fn talk(
 /// Serves until it is ordered to halt.
 async fn work(
     reference: &LaunchRef,
+    arrival: Arrival,
     up: &mpsc::UnboundedSender<Remote>,
     inbox: mpsc::UnboundedReceiver<ToAgent>,
     steps: Option<RankSteps>,
@@ -144,7 +146,8 @@ async fn work(
     let (mut terminations, mut warnings) =
         (signal(SignalKind::terminate())?, signal(SignalKind::user_defined1())?);
     let (warned, mut why) = (Arc::new(AtomicBool::new(false)), None);
-    let mut serving = std::pin::pin!(agent::serve(reference, inbox, uplink(up, Arc::clone(&warned)), ranks));
+    let mut serving =
+        std::pin::pin!(agent::serve(reference, arrival, inbox, uplink(up, Arc::clone(&warned)), ranks));
     let served = loop {
         tokio::select! {
             biased;
@@ -187,7 +190,7 @@ fn read_when_visible(reference: &LaunchRef) -> anyhow::Result<(Launch, RunDir, C
 
 /// This node under Slurm's name for it, with no more cores than the job has here: not every site confines jobs.
 async fn survey(launch: &Launch, contact: &Contact) -> anyhow::Result<Inventory> {
-    let mut node = device::discover(launch.settings.device).await?;
+    let mut node = device::discover(launch.settings.device, launch.settings.node_memory).await?;
     node.host = slurm::node_name();
     let share = contact.shares.iter().find(|share| share.node == node.host);
     node.cores = share.map_or(node.cores, |share| share.cpus.min(node.cores));

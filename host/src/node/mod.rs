@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod checker;
 pub mod device;
+pub mod memory;
 pub mod process;
 pub mod program;
 pub mod site;

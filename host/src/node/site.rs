@@ -2,7 +2,9 @@
 
 use std::{ffi::OsString, sync::OnceLock};
 
-use tallyho_core::rundir::host_name;
+use tallyho_core::{model::Memory, rundir::host_name};
+
+use crate::protocol::devices::SlotPlan;
 
 static SITE: OnceLock<Site> = OnceLock::new();
 
@@ -12,12 +14,14 @@ pub struct Site {
     /// This process is part of a job, in which a warning or a SIGTERM goes to every process at once.
     pub is_job: bool,
     pub grants_gpus: bool,
+    /// What the job has of this node.
+    pub memory: Option<Memory>,
     /// A folder that is made anew for each job.
     pub job_folder: Option<OsString>,
     /// Variables that workers must not inherit.
     pub hidden: Vec<OsString>,
-    /// The variables for one of so many workers, with so many CPUs and GPUs.
-    pub share: fn(usize, usize, usize) -> Vec<(String, String)>,
+    /// The variables that tell a worker its share of the job.
+    pub share: fn(&SlotPlan) -> Vec<(String, String)>,
     /// Tells a rank's program how many CPUs it has.
     pub cpus_variable: Option<&'static str>,
 }
@@ -32,9 +36,10 @@ pub fn get() -> &'static Site {
         host: host_name(),
         is_job: false,
         grants_gpus: false,
+        memory: None,
         job_folder: None,
         hidden: Vec::new(),
-        share: |_, _, _| Vec::new(),
+        share: |_| Vec::new(),
         cpus_variable: None,
     })
 }

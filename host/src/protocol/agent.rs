@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use tallyho_core::{
     model::{
-        AttemptId, Case, Device, ItemError, Problem, SlotId, Stop, Urgency,
+        AttemptId, Case, Device, ItemError, Load, Problem, SlotId, Stop, Urgency,
         event::{Attempted, Slot, Stream, Verdict},
     },
     schedule::{Credit, Ending},
@@ -42,11 +42,12 @@ pub enum News {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
-    /// Start these workers and so many checkers. It comes first. A later one only adds workers.
-    Open {
-        slots: Vec<(Slot, SlotPlan)>,
+    /// It comes first. The agent is to have so many checkers.
+    Begin {
         checkers: usize,
     },
+    /// Start a worker.
+    Open(Box<(Slot, SlotPlan)>),
     /// The answer to a slot's [`FromAgent::Wants`].
     Run {
         slot: SlotId,
@@ -54,7 +55,7 @@ pub enum ToAgent {
     },
     /// Give back the attempts that wait behind others.
     Recall,
-    /// End this slot's worker for good.
+    /// End this slot's worker for good. Answered by [`FromAgent::Freed`].
     Close(SlotId),
     Probe(Device),
     /// These are now their items' outcomes, with these errors, and their files are published. Judge them.
@@ -118,6 +119,11 @@ pub enum FromAgent {
         /// The batch system would not start its first step.
         is_refusal: bool,
     },
+    /// The slot's last worker and all that it started have gone. Whatever it has not reported never ran.
+    Freed(SlotId),
+    /// The slot's worker had no attempt, and was killed because the node's memory ran out.
+    CrowdedOut(SlotId),
+    Load(Load),
     Probed {
         device: Device,
         fault: Option<String>,

@@ -13,8 +13,8 @@ use std::{ffi::OsString, ops::Not, path::PathBuf, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tallyho_core::model::{
-    AttemptId, Device, Digest, InputStamp, Item, ItemError, ItemIndex, Job, Object, Problem, RawObject,
-    Record, Snapshot, Span, Timings,
+    AttemptId, Device, Digest, Gpus, InputStamp, Item, ItemError, ItemIndex, Job, Memory, Object, Problem,
+    RawObject, Record, Snapshot, Span, Timings, Usage,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,8 +30,12 @@ pub struct Setup {
     pub indices: Option<String>,
     /// The worker's share of the CPUs.
     pub cpus: Vec<usize>,
-    /// How many workers share each of its GPUs, itself included.
-    pub sharers: u32,
+    /// How many of them it should keep busy.
+    pub threads: usize,
+    /// Its share of each of its GPUs.
+    pub share: Gpus,
+    /// The node's.
+    pub memory: Memory,
     /// A folder of the worker's own inside the run folder, removed when the term ends.
     pub scratch: PathBuf,
     /// A program's `TMPDIR`.
@@ -170,6 +174,11 @@ pub struct Report {
     pub non_finite: Vec<String>,
     #[serde(skip_serializing_if = "Timings::is_empty")]
     pub timings: Timings,
+    #[serde(skip_serializing_if = "Usage::is_empty", serialize_with = "Usage::serialize_briefly")]
+    pub usage: Usage,
+    /// Its error is that its GPU's memory ran out.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub lacked_gpu_memory: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spans: Vec<Span>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -15,6 +15,7 @@ use tallyho_core::{
 use super::{
     CheckChanges, Work,
     asking::{self, Answer},
+    needs::Needs,
     update::Updating,
 };
 use crate::{coordinator::TermPlan, intake::Changes};
@@ -83,7 +84,8 @@ pub fn offer(beside: &Beside, updating: &Updating, mut run: Run) -> anyhow::Resu
 
 /// None if there is nothing to send.
 fn send(run: &Run, owner: &Owner, changes: &mut Changes) -> anyhow::Result<Option<Answer>> {
-    let Some((update, lines)) = changes.update(run)? else { return Ok(None) };
+    let Some((update, mut lines)) = changes.update(run)? else { return Ok(None) };
+    Needs::default().add_lines(&mut lines, &run.ledger.settings)?;
     run.dir.store_chunk(update.chunk, lines).map_err(|error| Refusal::new(error.to_string()))?;
     Ok(Some(asking::ask(&run.dir, owner, Ask::Update(update.into()))?))
 }

@@ -8,6 +8,7 @@ mod closing;
 mod demo;
 mod handover;
 mod launcher;
+mod needs;
 mod origins;
 mod preview;
 mod profile;

@@ -13,6 +13,7 @@ use tallyho_core::{
 use super::{
     CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Updating, Work, checks,
     handover::{self, Beside, Handover},
+    needs::Needs,
     preview::ChangeList,
     redo::{self, Redo},
     runner::TermRunner,
@@ -46,6 +47,7 @@ pub struct Resume {
 /// A term that has been checked.
 pub struct Planned {
     pub plan: TermPlan,
+    needs: Needs,
     /// Under `--dry-run`.
     changes: Option<ChangeList>,
 }
@@ -88,10 +90,10 @@ impl Resume {
         }
         let planned = self.plan_with(&run, ProgramCheck::Now, changes.map(|changes| *changes))?;
         if self.work.dry_run {
-            let preview = self.runner(&run, &planned.plan)?.preview(planned.preview(&run)?);
+            let preview = self.runner(&run, &planned)?.preview(planned.preview(&run)?);
             return Ok(Done::Previewed(preview.into()));
         }
-        Ok(Done::Closed(Closing::store(self.conduct(run, planned.plan, None)?).into()))
+        Ok(Done::Closed(Closing::store(self.conduct(run, planned, None)?).into()))
     }
 
     pub(super) fn offer(&self, updating: &Updating, run: Run) -> anyhow::Result<Handover> {
@@ -107,17 +109,19 @@ impl Resume {
         self.update.clone().or_else(|| (run.ledger.counts.total == 0).then(Updating::default))
     }
 
-    fn runner(&self, run: &Run, plan: &TermPlan) -> anyhow::Result<TermRunner> {
-        TermRunner::choose(&run.spec.job, &plan.settings, due(run, plan) > 0, &self.launcher)
+    fn runner(&self, run: &Run, Planned { plan, needs, .. }: &Planned) -> anyhow::Result<TermRunner> {
+        let runner = TermRunner::choose(&run.spec.job, &plan.settings, due(run, plan) > 0, &self.launcher)?;
+        runner.check_needs(needs)?;
+        Ok(runner)
     }
 
     pub fn conduct(
         &self,
         run: Run,
-        plan: TermPlan,
+        planned: Planned,
         time_limit: Option<TimeLimit>,
     ) -> anyhow::Result<Conclusion> {
-        let mut runner = self.runner(&run, &plan)?;
+        let (mut runner, plan) = (self.runner(&run, &planned)?, planned.plan);
         runner.time_limit = time_limit;
         if let Some((items, reason)) = &plan.redo {
             tracing::info!("{reason} reopens {}", text::count(items.len(), "item"));
@@ -162,7 +166,17 @@ impl Resume {
         plan.update = changes.as_mut().map(|changes| changes.update(run)).transpose()?.flatten();
         self.choose_work(run, check, &mut plan)?;
         let changes = changes.as_mut().filter(|_| self.work.dry_run).map(ChangeList::of).transpose()?;
-        Ok(Planned { plan, changes })
+        let (mut needs, leaving) = (Needs::default(), leaving(run, &plan));
+        let is_due = |item| {
+            (run.ledger.current(item).is_none() || redone(&plan).binary_search(&item).is_ok())
+                && !leaving.contains(&item)
+        };
+        needs.add_due(run, is_due, &plan.settings)?;
+        if let Some((_, lines)) = &mut plan.update {
+            needs.add_lines(lines, &plan.settings)?;
+        }
+        needs.check_for(&run.spec.job)?;
+        Ok(Planned { plan, needs, changes })
     }
 
     /// Looks at the program, and decides which finished items run again.
@@ -258,7 +272,7 @@ impl Resume {
 
 impl Planned {
     pub fn preview(&self, run: &Run) -> anyhow::Result<Preview> {
-        let (Self { plan, changes }, ledger) = (self, &run.ledger);
+        let (Self { plan, changes, .. }, ledger) = (self, &run.ledger);
         let (redone, leaving) = (redone(plan), leaving(run, plan));
         let pending =
             ledger.indices().filter(|index| ledger.current(*index).is_none() && !leaving.contains(index));

@@ -7,7 +7,7 @@ use tallyho_core::{
     model::{DeviceChoice, Job, Refusal, Settings},
 };
 
-use super::{LaunchChoice, Preview};
+use super::{LaunchChoice, Preview, needs::Needs};
 use crate::{
     coordinator::{self, Conclusion, Signals, TermPlan},
     launch::{
@@ -48,8 +48,8 @@ impl TermRunner {
     /// This machine. Finds the devices, and refuses settings that they cannot meet. A term without work needs none.
     pub fn set(job: &Job, settings: &Settings, has_work: bool) -> anyhow::Result<Self> {
         let runtime = runtime()?;
-        let mut node =
-            runtime.block_on(device::discover(if has_work { settings.device } else { DeviceChoice::Cpu }))?;
+        let choice = if has_work { settings.device } else { DeviceChoice::Cpu };
+        let mut node = runtime.block_on(device::discover(choice, settings.node_memory))?;
         // Not every site confines a job to its CPUs.
         if let Some(allocation) = Allocation::current().ok().flatten().filter(Allocation::is_at_hand) {
             node.cores = node.cores.min(allocation.shares[0].cpus);
@@ -60,6 +60,14 @@ impl TermRunner {
             return Err(Refusal::new(format!("{}: {}", problem.code, problem.message)).into());
         }
         Ok(Self { runtime, launcher: Launcher::Local(Box::new(node)), placement, time_limit: None })
+    }
+
+    /// Refuses an item that this machine could not hold. Other nodes are seen only when they join.
+    pub fn check_needs(&self, needs: &Needs) -> Result<(), Refusal> {
+        match (&self.launcher, &self.placement) {
+            (Launcher::Local(node), Some(placement)) => needs.check(placement, node),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses CUDA sources that do not compile, where the GPU is at hand to say for what.
@@ -115,8 +123,11 @@ impl TermRunner {
 pub fn check_unseen(job: &Job, settings: &Settings, expects_gpus: bool) -> anyhow::Result<()> {
     match settings.device {
         DeviceChoice::Cpu => {
-            let any_node = runtime()?.block_on(device::discover(DeviceChoice::Cpu))?;
-            device::place(&[any_node], &Settings { workers: None, ..settings.clone() })?;
+            let any_node = runtime()?.block_on(device::discover(DeviceChoice::Cpu, None))?;
+            device::place(
+                &[any_node],
+                &Settings { workers: None, cpus_per_item: None, memory_per_item: None, ..settings.clone() },
+            )?;
         }
         DeviceChoice::Auto if !expects_gpus => {}
         DeviceChoice::Auto | DeviceChoice::Cuda => device::check_trust(job, settings)?,

@@ -30,7 +30,7 @@ pub fn check_workload(run: &Run, name: &str, options: &Options) -> anyhow::Resul
     }
 }
 
-pub fn check_program(run: &Run, given: &Program, gpus_per_item: Option<u32>) -> Result<(), Refusal> {
+pub fn check_program(run: &Run, given: &Program) -> Result<(), Refusal> {
     let Job::Program(stored) = &run.spec.job else { return Err(differs(run, "it runs a workload")) };
     let set = |names: &[String]| BTreeSet::from_iter(names.iter().cloned());
     let has_same_command =
@@ -46,10 +46,6 @@ pub fn check_program(run: &Run, given: &Program, gpus_per_item: Option<u32>) -> 
         (stored.depends == given.depends, "its --depends differs"),
         (stored.resident == given.resident, "it differs in --resident"),
         (stored.mpi == given.mpi, "its --mpi differs"),
-        (
-            run.spec.settings.gpus_per_item.unwrap_or(1) == gpus_per_item.unwrap_or(1),
-            "its --gpus-per-item differs",
-        ),
     ];
     sameness.into_iter().find(|(is_same, _)| !is_same).map_or(Ok(()), |(_, how)| Err(differs(run, how)))
 }

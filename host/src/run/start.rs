@@ -9,8 +9,8 @@ use tallyho_core::{
 };
 
 use super::{
-    CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Resume, Updating, Work, runner::TermRunner,
-    same_job, work::ProgramCheck,
+    CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Resume, Updating, Work, needs::Needs,
+    runner::TermRunner, same_job, work::ProgramCheck,
 };
 use crate::{
     coordinator::TermPlan,
@@ -35,7 +35,7 @@ pub enum JobRequest {
     /// By its name or its path.
     Workload { name: String, options: Options },
     /// Its command still has its secrets, and is empty under `--shell`.
-    Program { typed: Program, gpus_per_item: Option<u32> },
+    Program(Program),
 }
 
 impl Start {
@@ -47,6 +47,7 @@ impl Start {
         let new =
             self.prepare(ProgramCheck::Now, false).inspect_err(|first| self.tell_hidden_faults(first))?;
         let runner = TermRunner::choose(&new.intake.job, &new.plan.settings, true, &self.launcher)?;
+        runner.check_needs(&new.needs)?;
         runner.vet_kernels(new.intake.kernels.clone())?;
         if self.work.dry_run {
             return Ok(Done::Previewed(runner.preview(new.preview()).into()));
@@ -75,13 +76,9 @@ impl Start {
         let run = Run::open(&self.out)?;
         match &self.job {
             JobRequest::Workload { name, options } => same_job::check_workload(&run, name, options)?,
-            JobRequest::Program { typed, gpus_per_item } => {
+            JobRequest::Program(typed) => {
                 let (program, secrets) = complete(typed)?;
-                same_job::check_program(
-                    &run,
-                    &intake::with_input_of(&self.items.source, program),
-                    *gpus_per_item,
-                )?;
+                same_job::check_program(&run, &intake::with_input_of(&self.items.source, program))?;
                 // A token may have been renewed since.
                 if !secrets.is_empty() && !self.work.dry_run {
                     run.dir.store_secrets(&secrets).map_err(|error| Refusal::new(error.to_string()))?;
@@ -95,17 +92,21 @@ impl Start {
     pub(super) fn prepare(&self, check: ProgramCheck, waits: bool) -> anyhow::Result<NewRun> {
         let dir = RunDir::at(&self.out)?;
         dir.check_vacant()?;
+        let mut settings = Settings::default();
+        self.work.placement.apply(&mut settings);
+        let items =
+            Request { need_fields: settings.need_fields().map(String::from).collect(), ..self.items.clone() };
         let Request { source, cwd, .. } = &self.items;
         let is_deferred =
             waits && source.listing(cwd).is_some() && !matches!(source, Source::Range(_) | Source::Grid(_));
         if is_deferred && matches!(source, Source::File(_)) && !source.is_absent(cwd) {
-            self.read(&Request { on_bad_input: OnBadInput::Fail, ..self.items.clone() })?;
+            self.read(&Request { on_bad_input: OnBadInput::Fail, ..items.clone() })?;
         }
-        let request = Request { every_fault: self.work.dry_run, is_deferred, ..self.items.clone() };
-        let (mut settings, mut secrets) = (Settings::default(), Secrets::default());
-        if let JobRequest::Program { typed, gpus_per_item } = &self.job {
+        let request = Request { every_fault: self.work.dry_run, is_deferred, ..items };
+        let mut secrets = Secrets::default();
+        if let JobRequest::Program(typed) = &self.job {
             let program;
-            ((program, secrets), settings.gpus_per_item) = (complete(typed)?, *gpus_per_item);
+            (program, secrets) = complete(typed)?;
             program::check_run_folder(&program, dir.root())?;
             program::warnings(&program).into_iter().for_each(|warning| tracing::warn!("{warning}"));
         }
@@ -120,7 +121,7 @@ impl Start {
     fn read(&self, request: &Request) -> anyhow::Result<Intake> {
         match &self.job {
             JobRequest::Workload { name, options } => intake::for_workload(name, request, options),
-            JobRequest::Program { typed, .. } => intake::for_program(complete(typed)?.0, request),
+            JobRequest::Program(typed) => intake::for_program(complete(typed)?.0, request),
         }
     }
 
@@ -130,7 +131,7 @@ impl Start {
             return;
         }
         let mut faults = self.checks.faults();
-        if let JobRequest::Program { typed, .. } = &self.job {
+        if let JobRequest::Program(typed) = &self.job {
             let surveyed =
                 complete(typed).and_then(|(program, _)| program::survey(&program, Past::default()));
             faults.extend(surveyed.err().map(Into::into));
@@ -176,6 +177,7 @@ fn complete(given: &Program) -> Result<(Program, Secrets), Refusal> {
 pub struct NewRun {
     pub intake: Intake,
     pub plan: TermPlan,
+    needs: Needs,
     secrets: Secrets,
 }
 
@@ -197,7 +199,10 @@ impl NewRun {
         work.apply(&mut plan, &intake.job)?;
         checks.apply(&mut plan, work.dry_run)?;
         checks.refuse_unread_params(&plan, None)?;
-        Ok(Self { intake, plan, secrets: Secrets::default() })
+        let mut needs = Needs::default();
+        needs.add_lines(&mut intake.items.lines, &plan.settings)?;
+        needs.check_for(&intake.job)?;
+        Ok(Self { intake, plan, needs, secrets: Secrets::default() })
     }
 
     pub fn preview(&self) -> Preview {

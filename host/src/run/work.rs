@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tallyho_core::model::{DeviceChoice, Job, Refusal, Settings, event::TermKind};
+use tallyho_core::model::{Cpus, DeviceChoice, Gpus, Job, Memory, PerItem, Refusal, Settings};
 
 use crate::coordinator::{Finalize, TermPlan};
 
@@ -28,6 +28,10 @@ pub struct Workers {
     pub device: Option<DeviceChoice>,
     pub workers: Option<u32>,
     pub workers_per_gpu: Option<u32>,
+    pub gpus_per_item: Option<PerItem<Gpus>>,
+    pub cpus_per_item: Option<PerItem<Cpus>>,
+    pub memory_per_item: Option<PerItem<Memory>>,
+    pub node_memory: Option<Memory>,
 }
 
 /// When the program of `exec` is looked for.
@@ -59,8 +63,14 @@ impl Work {
         }
         let settings = &mut plan.settings;
         self.placement.apply(settings);
-        if plan.kind == TermKind::Resume && settings.device == DeviceChoice::Cpu {
-            settings.gpus_per_item = None;
+        match job {
+            Job::Workload(_) if settings.common_need().gpus > Some(Gpus::ONE) => {
+                return Err(Refusal::new("a workload runs on one GPU, so --gpus-per-item can be at most 1"));
+            }
+            _ if job.mpi().is_some() && self.placement.declares_needs() => {
+                return ignored("a need", "under --mpi, each rank has a GPU or a core");
+            }
+            _ => {}
         }
         settings.item_timeout = self.item_timeout.unwrap_or(settings.item_timeout);
         settings.max_failures = self.max_failures.unwrap_or(settings.max_failures);
@@ -83,6 +93,21 @@ impl Workers {
         } else if self.device == Some(DeviceChoice::Cpu) {
             settings.workers_per_gpu = None;
         }
+        if self.gpus_per_item.is_some() {
+            (settings.gpus_per_item, settings.workers_per_gpu) =
+                (self.gpus_per_item.clone(), self.workers_per_gpu);
+        } else if settings.device == DeviceChoice::Cpu
+            || (self.workers_per_gpu.is_some() && settings.gives_gpu_shares())
+        {
+            settings.gpus_per_item = None;
+        }
+        settings.cpus_per_item = self.cpus_per_item.clone().or(settings.cpus_per_item.take());
+        settings.memory_per_item = self.memory_per_item.clone().or(settings.memory_per_item.take());
+        settings.node_memory = self.node_memory.or(settings.node_memory);
+    }
+
+    fn declares_needs(&self) -> bool {
+        self.gpus_per_item.is_some() || self.cpus_per_item.is_some() || self.memory_per_item.is_some()
     }
 }
 

@@ -88,6 +88,9 @@ fn remedy(run: &Run, cause: &Cause) -> Option<(&'static str, String, &'static st
                 "give them more time",
             ));
         }
+        (Kind::Failure(ErrorKind::Memory), _) => {
+            return Some(("resume", "--redo failed".into(), "run them again where there is more memory"));
+        }
         (Kind::Failure(_), _) => {
             return Some(("resume", "--redo failed".into(), "run the failed items again"));
         }

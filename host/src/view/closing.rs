@@ -16,7 +16,7 @@ use super::{
     causes::{self, Cause, Causes},
     ink::{self, Ink},
     screen::Size,
-    words,
+    sizing, words,
 };
 
 /// In a run folder.
@@ -32,7 +32,7 @@ pub fn closing(run: &Run, summary: &Summary, causes: &Causes, has_page: bool) ->
         [
             vec![outcome(run, summary)],
             trouble(causes),
-            vec![tallies(summary), waivers(summary), next, files(run, summary, has_page)],
+            vec![tallies(summary), waivers(summary), measured(run), next, files(run, summary, has_page)],
         ]
         .concat(),
     )
@@ -102,9 +102,9 @@ pub fn stop(summary: &Summary) -> Option<String> {
 
 /// What the last term did, and in what time.
 fn effort(run: &Run) -> Option<String> {
-    let (term, state) = run.ledger.last_term()?;
+    let (_, state) = run.ledger.last_term()?;
     let seconds = words::between(state.began_at, state.last_at);
-    let (time, workers) = (words::time(seconds), run.ledger.slots_of(term).count() as u64);
+    let (time, workers) = (words::time(seconds), state.most_slots);
     Some(match state.accepted {
         _ if state.start.kind == TermKind::Audit => {
             format!("judged {} in {time}", words::count(state.verdicts, "outcome"))
@@ -149,6 +149,12 @@ pub fn trouble(causes: &Causes) -> Vec<Vec<String>> {
     ];
     let present = sorts.into_iter().filter(|(.., causes)| !causes.is_empty());
     present.map(|(ink, noun, causes)| by_cause(ink, noun, causes)).collect()
+}
+
+pub fn measured(run: &Run) -> Vec<String> {
+    let lines = sizing::lines(run);
+    let title = (!lines.is_empty()).then(|| Ink::Strong.on("measured"));
+    title.into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
 pub fn tallies(summary: &Summary) -> Vec<String> {

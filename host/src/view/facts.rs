@@ -17,6 +17,7 @@ pub fn of_node(facts: &Value) -> impl Iterator<Item = (&'static str, String)> + 
         [
             ("cpu", Some(format!("{}, {}", node.cpu_name, words::count(node.cores as u64, "core")))),
             ("gpus", (!gpus.is_empty()).then(|| gpus.join(", "))),
+            ("memory", (node.memory.size.0 > 0).then(|| node.memory.to_string())),
             ("driver", node.driver.map(|version| format!("CUDA {version}"))),
             ("nvrtc", compiler),
         ]

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use tallyho_core::{
     ledger::{Flight, Run, SlotState, TermState},
     model::{
-        Term,
+        Load, Term,
         event::{Started, TermKind},
     },
 };
@@ -77,16 +77,67 @@ impl<'a> Glance<'a> {
             .collect();
         let slot =
             |state: &'a SlotState| SlotView { state, attempt: attempts.get(&state.slot.slot).copied() };
-        ledger.slots_of(self.term).map(slot).collect()
+        let has_made_way = |state: &SlotState| state.freed_at.is_some() && state.closed.is_none();
+        ledger.slots_of(self.term).filter(|state| !has_made_way(state)).map(slot).collect()
+    }
+
+    /// The latest of each node.
+    pub fn loads(&self) -> impl Iterator<Item = &'a Load> {
+        self.state.nodes.values().filter_map(|node| node.load.as_ref())
+    }
+
+    /// Of the node that is fullest.
+    fn memory(&self) -> Option<String> {
+        let nodes = self
+            .state
+            .nodes
+            .values()
+            .filter_map(|node| Some((node.load.as_ref()?.memory, node.budget?.memory)));
+        let (held, budget) =
+            nodes.max_by_key(|(held, budget)| (u128::from(held.0) << 20) / u128::from(budget.0.max(1)))?;
+        Some(format!("{held} of {budget}"))
+    }
+
+    /// The mean load of the GPUs that these slots have, and the most memory in use on any.
+    fn gpu_use(&self, slots: &[&SlotView]) -> Option<String> {
+        let devices = || slots.iter().flat_map(|slot| &slot.state.slot.devices);
+        let loads = self.state.nodes.get(&devices().next()?.host)?.load.iter().flat_map(|load| &load.gpus);
+        let loads = Vec::from_iter(
+            loads.filter(|gpu| devices().any(|device| device.uuid.as_ref() == Some(&gpu.uuid))),
+        );
+        let percents = Vec::from_iter(loads.iter().filter_map(|gpu| gpu.busy_percent.map(u64::from)));
+        let busy = percents
+            .iter()
+            .sum::<u64>()
+            .checked_div(percents.len() as u64)
+            .map(|percent| format!("{percent:>3}% "));
+        Some(format!(
+            "{}{:>9}",
+            busy.unwrap_or_default(),
+            loads.iter().filter_map(|gpu| gpu.memory).max()?.to_string()
+        ))
     }
 
     /// All of it on one line without colour, for a log.
     pub fn line(&self) -> String {
         let (slots, facts) = (self.slots(), self.facts().join(", "));
+        let percents = Vec::from_iter(
+            self.loads().flat_map(|load| &load.gpus).filter_map(|gpu| gpu.busy_percent.map(u64::from)),
+        );
+        let gpus = percents
+            .iter()
+            .sum::<u64>()
+            .checked_div(percents.len() as u64)
+            .map(|percent| format!(", GPUs {percent}% busy"));
         let busy = slots.iter().filter(|slot| slot.attempt.is_some()).count();
         let workers = (!slots.is_empty()).then(|| format!(", {busy}/{} workers busy", slots.len()));
         let gone = words::clock(self.seconds_gone());
-        ink::wash(&format!("[{gone}] {}, {facts}{}", self.share(), workers.unwrap_or_default()))
+        ink::wash(&format!(
+            "[{gone}] {}, {facts}{}{}",
+            self.share(),
+            workers.unwrap_or_default(),
+            gpus.unwrap_or_default()
+        ))
     }
 
     /// The bar and the figures, for a terminal of so many columns.
@@ -116,6 +167,7 @@ impl<'a> Glance<'a> {
         ];
         facts.extend(self.rate.filter(|_| done < goal).map(words::rate));
         facts.extend(self.seconds_left().map(|left| format!("{} left", words::clock(left.ceil()))));
+        facts.extend(self.memory().filter(|_| done < goal).map(|memory| Ink::Faint.on(memory)));
         if done == goal && counts.unjudged() > 0 {
             facts.push(format!("{} to judge", words::number(counts.unjudged())));
         }
@@ -148,7 +200,9 @@ impl<'a> Glance<'a> {
             rows.sort_by_key(|(_, slots)| slots.iter().all(|slot| slot.state.closed.is_none()));
             rows.truncate(rows.len() - hidden);
         }
-        let lamps = Vec::from_iter(rows.iter().map(|(_, slots)| lamps(slots)));
+        let used =
+            |slots| self.gpu_use(slots).map(|used| format!("  {}", Ink::Faint.on(used))).unwrap_or_default();
+        let lamps = Vec::from_iter(rows.iter().map(|(_, slots)| lamps(slots) + &used(slots)));
         let (names, lamp) = (ink::widest(rows.iter().map(|(name, _)| name)), ink::widest(&lamps));
         let line = |((name, slots), lamps): (&(String, Vec<&SlotView>), &String)| {
             format!(

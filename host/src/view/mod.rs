@@ -20,6 +20,7 @@ pub mod parquet;
 mod progress;
 mod replay;
 mod screen;
+mod sizing;
 mod state;
 mod status;
 pub mod trace;

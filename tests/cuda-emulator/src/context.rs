@@ -8,6 +8,7 @@ use crate::{
     machine::Device,
     program::Program,
     run::{self, Launch},
+    usage::{self, Account},
 };
 
 /// The most shared memory that a block can have, and what it can have without asking.
@@ -24,6 +25,7 @@ type Work = Box<dyn FnOnce(&mut Context) -> Result<()> + Send>;
 pub struct Context {
     pub device: &'static Device,
     pub heap: Heap,
+    account: Account,
     /// Host addresses that are page-locked.
     pub pinned: Vec<Range<usize>>,
     /// The places of each module's kernels in `kernels`.
@@ -55,6 +57,7 @@ impl Context {
         Self {
             device,
             heap: Heap::new(memory),
+            account: Account::open(device),
             pinned: Vec::new(),
             modules: Vec::new(),
             kernels: Vec::new(),
@@ -63,6 +66,24 @@ impl Context {
             clock: Instant::now(),
             queue: VecDeque::new(),
         }
+    }
+
+    /// What this process could still allocate, beside the others.
+    pub fn free_memory(&self) -> usize {
+        self.heap.free.saturating_sub(usage::held_by_others(self.device))
+    }
+
+    pub fn allocate(&mut self, bytes: usize) -> Result<u64> {
+        // It says so first, or two processes could both take the last of it.
+        self.account.hold(self.heap.held() + bytes.min(self.free_memory()));
+        let address =
+            Code::OUT_OF_MEMORY.unless(bytes <= self.free_memory()).and_then(|()| self.heap.allocate(bytes));
+        self.account.hold(self.heap.held());
+        address
+    }
+
+    pub fn release(&mut self, address: u64) -> Result<()> {
+        self.heap.release(address).inspect(|()| self.account.hold(self.heap.held()))
     }
 
     pub fn enqueue(&mut self, work: impl FnOnce(&mut Self) -> Result<()> + Send + 'static) -> Result<()> {
@@ -110,7 +131,7 @@ impl Context {
             if injected("wrong") {
                 return Ok(());
             }
-            run::grid(&program, launch, &mut context.heap)
+            context.account.run(|| run::grid(&program, launch, &mut context.heap))
         })
     }
 }

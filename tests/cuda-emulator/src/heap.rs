@@ -18,12 +18,17 @@ pub const RUBBISH: u8 = 0xff;
 
 pub struct Heap {
     allocations: Vec<Option<Vec<u8>>>,
+    capacity: usize,
     pub free: usize,
 }
 
 impl Heap {
     pub fn new(capacity: usize) -> Self {
-        Self { allocations: Vec::new(), free: capacity }
+        Self { allocations: Vec::new(), capacity, free: capacity }
+    }
+
+    pub fn held(&self) -> usize {
+        self.capacity - self.free
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<u64> {

@@ -17,3 +17,4 @@ mod program;
 mod ptx;
 mod run;
 mod translate;
+mod usage;

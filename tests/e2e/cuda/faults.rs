@@ -100,14 +100,14 @@ fn a_hung_kernel_costs_one_attempt() {
 }
 
 #[test]
-fn running_out_of_memory_names_the_sizes_and_keeps_the_worker() {
+fn running_out_of_memory_on_a_whole_gpu_names_the_sizes() {
     let large = |mebibytes: usize| json!({"kernel": "idle", "arguments": [{"zeros": mebibytes << 17}]});
     let shared = Machine::new("1 --memory 20 --calls calls");
-    shared.launch(KERNELS, &[large(10), large(8), large(7)], "--workers-per-gpu 2").exits(1);
+    shared.launch(KERNELS, &[large(10), large(8), large(19)], "--workers-per-gpu 2").exits(1);
     let outcomes = shared.outcomes();
-    assert_failed(&outcomes[0], "guest", &["out of GPU memory", "10.0 MiB", "9.0 MiB", "2 workers share"]);
-    assert!(outcomes[1..].iter().all(|outcome| outcome["status"] == "succeeded"));
-    assert!(shared.calls("cuStreamCreate") <= 2);
+    assert_failed(&outcomes[2], "memory", &["out of GPU memory", "19.0 MiB", "quota is 18.0 MiB"]);
+    assert_eq!(Vec::from_iter(outcomes.iter().map(|outcome| outcome["attempt"].clone())), [2, 1, 2]);
+    assert!(shared.calls("cuStreamCreate") <= 3);
 
     // What the first item left in the pool must make way for the second.
     let crowded = Machine::new("1 --fault 0:crowded");
@@ -115,5 +115,5 @@ fn running_out_of_memory_names_the_sizes_and_keeps_the_worker() {
     crowded.launch(KERNELS, &[small(100_000), small(90_000), large(2)], "").exits(1);
     let outcomes = crowded.outcomes();
     assert_eq!(outcomes[1]["status"], "succeeded");
-    assert_failed(&outcomes[2], "guest", &["2.0 MiB", "the GPU has only", "KiB free"]);
+    assert_failed(&outcomes[2], "memory", &["2.0 MiB", "the GPU has only", "KiB free"]);
 }

@@ -133,10 +133,10 @@ fn a_page_can_be_made_of_a_live_or_dead_run_and_holds_only_the_pictures_that_wer
 
 #[test]
 fn each_gpu_has_a_timeline_and_the_driver_is_on_record() {
-    let scratch = batch(&["a", "b", "c"], "");
+    let scratch = batch(&["a", "b", "c", "d"], "");
     let arguments = "exec items.jsonl --out run --workers-per-gpu 2 -- sh item.sh";
     on_gpus(&scratch, "2", arguments).exits(0);
     let page = scratch.read("run/report.html");
-    assert_eq!((page.matches("viewBox=\"0 0 240 2\"").count(), page.matches("<rect ").count()), (2, 3));
+    assert_eq!((page.matches("viewBox=\"0 0 240 2\"").count(), page.matches("<rect ").count()), (2, 4));
     assert!(page.contains("2 × Emulated GPU; driver: CUDA 13.0"));
 }

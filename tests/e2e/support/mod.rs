@@ -127,6 +127,8 @@ impl Scratch {
         restore_signals(&mut command);
         command.current_dir(self.0.path()).stdin(Stdio::null());
         command.env("TALLYHO_CACHE", tools().join("compiled")).env_remove("RUST_BACKTRACE");
+        // The runs of one test are neighbours, and those of others are not.
+        command.env("TALLYHO_NEIGHBOURS", self.0.path());
         // Tests that are run inside somebody's allocation must not spread over it.
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SLURM_"))

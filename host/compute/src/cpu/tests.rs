@@ -21,7 +21,7 @@ impl Example {
         let (rows, columns) = random.choice(shapes).unwrap();
         let (rows, columns) = (random.usize(rows), random.usize(columns));
         let isa = if seed.is_multiple_of(2) { Isa::detect() } else { Isa::Portable };
-        let compute = Compute { isa, ..Compute::new(None) };
+        let compute = Compute { isa, ..Compute::new(None, 1 << 30) };
         let mut example =
             Self { compute, formula: Formula { rows, columns, steps: vec![] }, expected: vec![], random };
         example.add_steps();
@@ -233,7 +233,7 @@ proptest! {
         slope in prop::sample::select(vec![0.0, 50.0]),
         levels in prop::sample::select(vec![3, 1000]),
     ) {
-        let (mut random, mut compute) = (fastrand::Rng::with_seed(seed), Compute::new(None));
+        let (mut random, mut compute) = (fastrand::Rng::with_seed(seed), Compute::new(None, 1 << 30));
         let mut values: Vec<f64> = (0..rows * 200).map(|at| f64::from(random.u32(..levels)) + slope * (at / 200) as f64).collect();
         values[..3].copy_from_slice(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
         let (_, formula) = image(&mut compute, 200, &values);
@@ -244,7 +244,7 @@ proptest! {
 
     #[test]
     fn running_medians_match_sorting_each_box(seed: u64, rows in 1usize..56, columns in 1usize..56, reach in 0usize..3) {
-        let (mut random, mut compute, side) = (fastrand::Rng::with_seed(seed), Compute::new(None), 2 * reach + 1);
+        let (mut random, mut compute, side) = (fastrand::Rng::with_seed(seed), Compute::new(None, 1 << 30), 2 * reach + 1);
         let values: Vec<f64> = (0..rows * columns).map(|_| f64::from(random.i8(..))).collect();
         let (source, _) = image(&mut compute, columns, &values);
         let out = compute.running_median(source, side).unwrap();
@@ -258,14 +258,14 @@ proptest! {
 
 #[test]
 fn a_small_spread_survives_a_huge_mean() {
-    let mut compute = Compute::new(None);
+    let mut compute = Compute::new(None, 1 << 30);
     let (_, formula) = image(&mut compute, 500, &[1e12 - 1.0, 1e12 + 1.0].repeat(500));
     assert_close(compute.evaluate(&formula, &[], &[0]).unwrap()[0].variance(), 1.0, 0.0);
 }
 
 #[test]
 fn narrow_elements_saturate_and_are_read_back() {
-    let mut compute = Compute::new(None);
+    let mut compute = Compute::new(None, 1 << 30);
     let (wide, formula) = image(&mut compute, 4, &[-3.5, 1.25, 300.0, f64::NAN]);
     for (element, expected) in [
         (Element::U8, "[0.0, 1.0, 255.0, 0.0]"),
@@ -285,7 +285,7 @@ fn narrow_elements_saturate_and_are_read_back() {
 
 #[test]
 fn a_bad_formula_is_refused_with_its_step_and_the_cause() {
-    let mut compute = Compute::new(None);
+    let mut compute = Compute::new(None, 1 << 30);
     let (source, formula) = image(&mut compute, 3, &[1.0; 6]);
     let (small, _) = image(&mut compute, 2, &[1.0; 2]);
     for (step, cause) in [
@@ -311,7 +311,7 @@ fn a_bad_formula_is_refused_with_its_step_and_the_cause() {
 
 #[test]
 fn strips_without_weight_are_skipped_without_disturbing_the_rest() {
-    let (mut compute, rows, columns) = (Compute::new(None), 70, 200);
+    let (mut compute, rows, columns) = (Compute::new(None, 1 << 30), 70, 200);
     let pixels: Vec<f64> = (0..rows * columns).map(|at| (at % 97) as f64).collect();
     let chosen =
         |at: &usize| [2, 3, 9, 65].contains(&(at / columns)) && (*at % columns < 5) == (*at < 5 * columns);

@@ -20,8 +20,8 @@ use crate::{
 
 /// Starts the one GPU that this process sees, and loads the kernels of `sources`, each a name and CUDA C.
 ///
-/// Its memory is shared among so many `sharers`.
-pub fn open(sharers: u32, sources: &[(&str, &str)]) -> anyhow::Result<Box<dyn Gpu>> {
+/// It may take this `share` of its memory.
+pub fn open(share: f64, sources: &[(&str, &str)]) -> anyhow::Result<Box<dyn Gpu>> {
     let driver = Driver::start()?;
     let gpu = driver.describe(Ordinal::FIRST)?;
     let started =
@@ -30,8 +30,8 @@ pub fn open(sharers: u32, sources: &[(&str, &str)]) -> anyhow::Result<Box<dyn Gp
         started.with_context(|| format!("{} ({}) cannot be used", gpu.name, gpu.uuid))?;
     let kernels = kernel::load(&context, &compile::compile_all(sources, driver.version, gpu.capability)?)?;
     // A tenth is left for contexts, code and the stacks of threads.
-    let quota = gpu.memory / 10 * 9 / u64::from(sharers.max(1));
-    let pool = Pool::new(context.clone(), quota, sharers);
+    let quota = (gpu.memory as f64 * 0.9 * share) as u64;
+    let pool = Pool::new(context.clone(), quota, share);
     Ok(Box::new(Cuda { context, staging, pool, kernels, unconfirmed: Vec::new(), profile: None }))
 }
 
@@ -66,7 +66,7 @@ impl Cuda {
     fn failure(&self, error: CudaError) -> Error {
         match (self.context.wait(), &self.unconfirmed[..]) {
             (Ok(()), _) if error.is_out_of_memory() => {
-                Error::OutOfMemory(format!("out of GPU memory: {error}"))
+                Error::OutOfGpuMemory(format!("out of GPU memory: {error}"))
             }
             (Ok(()), _) if error.is_refusal() => {
                 Error::Misuse(format!("the driver refused a request: {error}"))
@@ -83,7 +83,7 @@ impl Cuda {
 impl Gpu for Cuda {
     fn allocate(&mut self, bytes: usize) -> Result<Allocation> {
         self.pool.take(bytes).map_err(|error| match error {
-            pool::Failure::Short(sizes) => Error::OutOfMemory(sizes),
+            pool::Failure::Short(sizes) => Error::OutOfGpuMemory(sizes),
             pool::Failure::Driver(error) => self.failure(error),
         })
     }

@@ -19,7 +19,7 @@ pub enum Failure {
 pub struct Pool {
     context: Arc<Context>,
     quota: u64,
-    sharers: u32,
+    share: f64,
     /// By address.
     lent: BTreeMap<u64, Arc<Memory>>,
     /// By size and address.
@@ -31,16 +31,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(context: Arc<Context>, quota: u64, sharers: u32) -> Self {
+    pub fn new(context: Arc<Context>, quota: u64, share: f64) -> Self {
         let (lent, idle) = (BTreeMap::new(), BTreeMap::new());
-        Self { context, quota, sharers, lent, idle, lent_bytes: 0, idle_bytes: 0, peak_bytes: 0 }
+        Self { context, quota, share, lent, idle, lent_bytes: 0, idle_bytes: 0, peak_bytes: 0 }
     }
 
     pub fn take(&mut self, bytes: usize) -> Result<Allocation, Failure> {
         let needed = self.lent_bytes.saturating_add(bytes as u64);
         if needed > self.quota {
-            let shared = if self.sharers > 1 {
-                format!(", as {} workers share the GPU", self.sharers)
+            let shared = if self.share < 1.0 {
+                format!(", as it has {:.0}% of the GPU", 100.0 * self.share)
             } else {
                 String::new()
             };

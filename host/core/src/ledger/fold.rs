@@ -1,13 +1,13 @@
 //! How each event changes the ledger.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Current, Flight, ItemState, Judgement, Ledger, SlotState, Standing, TermState, Whole};
+use super::{Current, Flight, ItemState, Judgement, Ledger, Standing, TermState, Used, Whole};
 use crate::{
     journal::{Entry, Place},
     model::{
-        AttemptId, ChangeCounts, Charges, Code, Device, ItemIndex, Problem, SlotId, Term, Update,
-        event::{Damage, Ended, Event, Fate, Slot, Started, TermKind, TermStart, Verdict},
+        AttemptId, ChangeCounts, Charges, Code, Device, ItemIndex, Problem, SlotId, Update,
+        event::{Damage, Ended, Event, Fate, Started, TermKind, TermStart, Verdict},
     },
 };
 
@@ -20,15 +20,12 @@ impl Ledger {
         }
         if let Some(state) = self.terms.get_mut(&term) {
             state.last_at = at;
-            state.accepted +=
-                u32::from(matches!(&event, Event::Ended(ended) if ended.fate == Fate::Accepted));
-            if let Event::Verdict(verdict) = &event {
-                state.verdicts += 1 + verdict.also.len() as u32;
-            }
+            state.count(&event, !self.flights.is_empty());
         }
         match event {
             Event::Term(start) => self.begin_term(*start, place, at),
-            Event::Slot(slot) => self.open_slot(slot, place),
+            Event::Slot(slot) => self.open_slot(slot, place, at),
+            Event::SlotFreed { slot } => self.free_slot(term, slot, at),
             Event::SlotClosed { slot, reason } => self.close_slot(term, slot, reason),
             Event::Started(started) => self.start(Flight { started, at, is_queued: false }, place),
             Event::Queued { slot, first, items } => {
@@ -68,6 +65,7 @@ impl Ledger {
                 self.terms.entry(term).and_modify(|state| (state.ended, state.stop) = (true, stop));
             }
             Event::Node { .. }
+            | Event::Load(_)
             | Event::Refused { .. }
             | Event::Capture(_)
             | Event::CaptureEnded { .. }
@@ -114,6 +112,9 @@ impl Ledger {
                 accepted: 0,
                 verdicts: 0,
                 open_slots: 0,
+                most_slots: 0,
+                nodes: BTreeMap::new(),
+                used: Used::default(),
                 changes: ChangeCounts::default(),
                 ended: false,
                 stop: None,
@@ -133,26 +134,6 @@ impl Ledger {
             changes.added += counts.added;
             changes.changed += counts.changed;
             changes.retired += counts.retired;
-        }
-    }
-
-    fn open_slot(&mut self, slot: Slot, place: Place) {
-        let elsewhere = |ours: &Device| {
-            let mut others = self.slots_of(place.term).flat_map(|other| &other.slot.devices);
-            ours.uuid.is_some() && others.any(|other| other.uuid == ours.uuid && other.host != ours.host)
-        };
-        if let Some(device) = slot.devices.iter().find(|device| elsewhere(device)) {
-            self.disagree(place, Code::DeviceDuplicate, format!("{device} was used under two host names"));
-        }
-        if self.slots.insert((place.term, slot.slot), SlotState { slot, closed: None }).is_none() {
-            self.terms.entry(place.term).and_modify(|state| state.open_slots += 1);
-        }
-    }
-
-    fn close_slot(&mut self, term: Term, slot: SlotId, reason: String) {
-        if let Some(state) = self.slots.get_mut(&(term, slot)).filter(|state| state.closed.is_none()) {
-            state.closed = Some(reason);
-            self.terms.entry(term).and_modify(|state| state.open_slots = state.open_slots.saturating_sub(1));
         }
     }
 
@@ -294,7 +275,7 @@ impl Ledger {
         self.disagree(place, Code::ItemUnexpected, message);
     }
 
-    fn disagree(&mut self, Place { term, offset, .. }: Place, code: Code, message: String) {
+    pub(super) fn disagree(&mut self, Place { term, offset, .. }: Place, code: Code, message: String) {
         let problem =
             Problem::error(code, format!("journal/{:04}.jsonl at byte {offset}: {message}", term.0));
         // One past the start of the line, where no damage to the line before can be.
@@ -306,6 +287,31 @@ impl Ledger {
         const LIMIT: usize = 1000;
         if self.damage.len() < LIMIT {
             self.damage.entry((term, offset)).or_insert(problem);
+        }
+    }
+}
+
+impl TermState {
+    fn count(&mut self, event: &Event, is_at_work: bool) {
+        match event {
+            Event::Ended(ended) if ended.fate == Fate::Accepted => {
+                self.accepted += 1;
+                if ended.result.error.is_none() {
+                    self.used.add(&ended.result);
+                }
+            }
+            Event::Verdict(verdict) => self.verdicts += 1 + verdict.also.len() as u32,
+            Event::Node { host, facts, budget } => {
+                let node = self.nodes.entry(host.clone()).or_default();
+                (node.facts, node.budget) = (facts.clone(), *budget);
+            }
+            Event::Load(load) => {
+                if is_at_work {
+                    self.used.watch(load);
+                }
+                self.nodes.entry(load.host.clone()).or_default().load = Some(load.clone());
+            }
+            _ => {}
         }
     }
 }

@@ -6,8 +6,10 @@ mod flights;
 mod fold;
 mod growth;
 mod item;
+mod nodes;
 mod owner;
 mod run;
+mod slots;
 pub mod summary;
 mod updates;
 mod whole;
@@ -21,6 +23,7 @@ use std::{
 pub use flights::{Flight, Flights};
 pub use growth::Growth;
 pub use item::{Checkpoint, Current, ItemState, Judgement, Standing};
+pub use nodes::{NodeState, Used};
 pub use owner::Owner;
 pub use run::{Finished, Run};
 pub use summary::Summary;
@@ -109,6 +112,11 @@ pub struct TermState {
     pub accepted: u32,
     pub verdicts: u32,
     pub open_slots: u32,
+    /// The most that were open at once.
+    pub most_slots: u32,
+    /// By host.
+    pub nodes: BTreeMap<String, NodeState>,
+    pub used: Used,
     /// What its updates did.
     pub changes: ChangeCounts,
     /// It has its final event.
@@ -118,8 +126,21 @@ pub struct TermState {
 
 pub struct SlotState {
     pub slot: Slot,
-    /// Why it gets no more work.
+    /// What was wrong with it, if it gets no more work for that reason.
     pub closed: Option<String>,
+    /// When its worker went, if that was before the end of its term.
+    pub freed_at: Option<i64>,
+    pub opened_at: i64,
+}
+
+impl SlotState {
+    pub fn is_open(&self) -> bool {
+        self.closed.is_none() && self.freed_at.is_none()
+    }
+
+    pub fn host(&self) -> &str {
+        self.slot.devices.first().map_or("", |device| &device.host)
+    }
 }
 
 impl Ledger {
@@ -186,7 +207,7 @@ impl Ledger {
     }
 
     pub fn is_open(&self, term: Term, slot: SlotId) -> bool {
-        self.slots.get(&(term, slot)).is_some_and(|state| state.closed.is_none())
+        self.slots.get(&(term, slot)).is_some_and(SlotState::is_open)
     }
 
     pub fn slots_of(&self, term: Term) -> impl Iterator<Item = &SlotState> {

@@ -140,6 +140,20 @@ impl Run {
         Ok(pending)
     }
 
+    /// Shows `see` each of the `wanted` items that the run has now.
+    pub fn see_items(
+        &self,
+        wanted: impl Fn(ItemIndex) -> bool,
+        mut see: impl FnMut(ItemIndex, FrozenItem),
+    ) -> anyhow::Result<()> {
+        self.items.scan(|index, line| {
+            if self.ledger.is_active(index) && wanted(index) {
+                see(index, serde_json::from_str(line)?);
+            }
+            Ok(())
+        })
+    }
+
     pub fn workload(&self) -> Option<&Workload> {
         match &self.spec.job {
             Job::Workload(workload) => Some(workload),

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     /// The workload panicked or trapped.
     Trap,
     Device,
+    /// The node's or the GPU's was not enough.
+    Memory,
     WorkerLost,
     BadInput,
     BadRecord,

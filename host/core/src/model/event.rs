@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Artifact, AttemptId, Checks, Checksum, Device, Digest, Fingerprint, InputStamp, ItemError, ItemId,
-    ItemIndex, LogRange, Problem, Record, RunVerdict, Settings, Shared, SlotId, Span, Stop, Term, Timings,
-    Update,
+    Artifact, AttemptId, Budget, Checks, Checksum, Device, Digest, Fingerprint, InputStamp, ItemError,
+    ItemId, ItemIndex, Load, LogRange, Portion, Problem, Record, RunVerdict, Settings, Shared, SlotId, Span,
+    Stop, Term, Timings, Update, Usage,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,12 +20,19 @@ pub enum Event {
     Node {
         host: String,
         facts: serde_json::Value,
+        #[serde(default)]
+        budget: Option<Budget>,
     },
+    Load(Load),
     Slot(Slot),
     /// A slot gets no more work in this term.
     SlotClosed {
         slot: SlotId,
         reason: String,
+    },
+    /// A slot's worker has gone for good, and what it was promised is free for others.
+    SlotFreed {
+        slot: SlotId,
     },
     /// An attempt is given to a worker that is free.
     Started(Started),
@@ -181,6 +188,8 @@ pub struct Slot {
     pub devices: Vec<Device>,
     /// The name of its file in `logs/`.
     pub log: String,
+    #[serde(default)]
+    pub portion: Portion,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -277,6 +286,8 @@ pub struct Attempted {
     pub error: Option<ItemError>,
     #[serde(default, skip_serializing_if = "Timings::is_empty")]
     pub timings: Timings,
+    #[serde(default, skip_serializing_if = "Usage::is_empty", serialize_with = "Usage::serialize_briefly")]
+    pub usage: Usage,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spans: Vec<Span>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -15,6 +15,9 @@ pub struct Item<Fields = Object> {
     /// What the workload or program is given, with input paths made absolute.
     #[serde(rename = "item")]
     pub fields: Fields,
+    /// The fields that hold its needs, where it is a workload's, which may not know them.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub needs: Object,
     /// The only files that guests may read for this item.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
@@ -36,11 +39,12 @@ pub type FrozenItem = Item<RawObject>;
 
 impl FrozenItem {
     pub fn parsed(&self) -> Item {
-        let Self { id, weight, fields, inputs, fault } = self;
+        let Self { id, weight, fields, needs, inputs, fault } = self;
         Item {
             id: id.clone(),
             weight: *weight,
             fields: fields.to_object(),
+            needs: needs.clone(),
             inputs: inputs.clone(),
             fault: fault.clone(),
         }

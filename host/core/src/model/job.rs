@@ -1,4 +1,4 @@
-//! What the user asked for: the job, how it is checked, and how it is run.
+//! What the user asked for: the job, and how it is checked.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -124,41 +124,5 @@ impl Default for Checks {
             of_whole_run: BTreeSet::new(),
             origins: BTreeMap::new(),
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DeviceChoice {
-    /// GPUs if there are any, else the CPU
-    #[default]
-    Auto,
-    /// GPUs, or an error
-    Cuda,
-    /// The CPU, even where there are GPUs
-    Cpu,
-}
-
-/// How items are run. Each term inherits these from the one before, and may change them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    pub device: DeviceChoice,
-    /// In all, over every node.
-    pub workers: Option<u32>,
-    pub workers_per_gpu: Option<u32>,
-    pub gpus_per_item: Option<u32>,
-    pub item_timeout: Option<Duration>,
-    pub grace: Option<Duration>,
-    pub retries: u32,
-    pub max_failures: Option<u32>,
-    pub hash_inputs: bool,
-    pub trust_kernels: bool,
-}
-
-impl Settings {
-    /// How long a process has between SIGTERM and SIGKILL, or to finish what it writes.
-    pub fn grace(&self) -> Duration {
-        self.grace.unwrap_or(Duration::from_secs(10))
     }
 }

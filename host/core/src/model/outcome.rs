@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, Device, FrozenItem, Input, InputStamp, ItemId, ItemIndex, Problem, RawObject, Record,
+    AttemptId, Device, FrozenItem, Input, InputStamp, ItemId, ItemIndex, Problem, RawObject, Record, Usage,
     attempt::{Artifact, Timings},
     error::ItemError,
     event::Attempted,
@@ -25,6 +25,7 @@ pub struct Outcome {
     pub started_at: Timestamp,
     pub wall_sec: f64,
     pub timings_sec: Timings,
+    pub usage: Usage,
     pub record: Record,
     pub error: Option<ItemError>,
     pub artifacts: Vec<Artifact>,
@@ -43,6 +44,7 @@ impl Outcome {
             started_at: result.started_at,
             wall_sec: result.wall_sec,
             timings_sec: result.timings,
+            usage: result.usage,
             record: result.record,
             error: result.error,
             artifacts: result.artifacts,

@@ -101,6 +101,10 @@ impl Blame {
         standing.successes > 0 && standing.streak.len() < FAILING
     }
 
+    pub fn failures_of(&self, item: ItemIndex) -> usize {
+        self.tried.get(&item).map_or(0, Vec::len)
+    }
+
     pub fn last_failed_on(&self, item: ItemIndex) -> Option<SlotId> {
         Some(self.tried.get(&item)?.last()?.slot)
     }

@@ -1,27 +1,34 @@
 //! Decides what runs where, and who is to blame. There is no clock, socket or file here.
 //!
 //! Charges, attempts in flight and open slots are read from the ledger. So the caller records each decision before it
-//! asks for the next. Only where items and GPUs have failed is kept here, and is forgotten with the term.
+//! asks for the next. Where items and GPUs have failed, and what ran out of memory, is kept here and is
+//! forgotten with the term.
 
+mod allocator;
 mod blame;
+mod classes;
 mod health;
+mod packing;
 mod queue;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 
-pub use blame::Failure;
-pub use blame::GpuId;
+pub use allocator::{Allocator, Demand, Density, GpuOffer, Offer, Seat};
 use blame::{Blame, Whereabouts};
+pub use blame::{Failure, GpuId};
+use classes::Classes;
+pub use classes::{ClassId, Company, how_many_fit};
 use health::Health;
+pub use packing::{Changes, Opening, Packing, Shortage};
 use queue::Queue;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ledger::Ledger,
     model::{
-        AttemptId, Charges, ItemIndex, SlotId, Term,
+        AttemptId, Charges, ItemIndex, Memory, Need, SlotId, Term,
         event::{Fate, Started},
     },
 };
@@ -86,6 +93,8 @@ pub enum Ending {
     Interrupted,
     /// A call with so many items has failed as a whole, which says nothing of this one.
     BatchFailed(u32),
+    /// It costs nothing while the item can be given more room.
+    OutOfMemory(Shortage),
 }
 
 /// What follows from the end of an attempt.
@@ -103,8 +112,17 @@ pub struct Closure {
     pub failures: Vec<Failure>,
 }
 
+/// The items that a term is to run.
+#[derive(Default)]
+pub struct Pending {
+    pub weights: Vec<(ItemIndex, f64)>,
+    /// Empty if all have the need that the settings give.
+    pub needs: Vec<(ItemIndex, Need)>,
+}
+
 struct Slot {
     whereabouts: Whereabouts,
+    class: ClassId,
     credit: Option<Credit>,
     last_granted: Option<AttemptId>,
 }
@@ -114,6 +132,9 @@ pub struct Scheduler {
     next_attempt: AttemptId,
     failed_before: u32,
     queue: Queue,
+    classes: Classes,
+    /// None until the nodes are known, and where slots are fixed, as those of MPI are.
+    pub packing: Option<Packing>,
     slots: Vec<Slot>,
     /// Those with credit. The lowest goes first: slots are numbered so that this uses every device before sharing any.
     asking: BTreeSet<SlotId>,
@@ -122,13 +143,16 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// `pending` are the items that this term is to run, with their weights.
-    pub fn new(ledger: &Ledger, term: Term, policy: Policy, pending: Vec<(ItemIndex, f64)>) -> Self {
+    pub fn new(ledger: &Ledger, term: Term, policy: Policy, pending: Pending) -> Self {
+        let mut classes = Classes::new(ledger.settings.common_need());
+        classes.declare(pending.needs);
         Self {
             policy,
             next_attempt: AttemptId(term, 1),
             failed_before: ledger.counts.failed,
-            queue: Queue::new(pending, |item| charges(ledger, item)),
+            queue: Queue::new(pending.weights, |item| (classes.of(item), charges(ledger, item))),
+            classes,
+            packing: None,
             slots: Vec::new(),
             asking: BTreeSet::new(),
             blame: Blame::default(),
@@ -137,9 +161,50 @@ impl Scheduler {
     }
 
     /// Slots are numbered from 0, in the order in which they are added.
-    pub fn add_slot(&mut self, node: u32, gpus: Vec<GpuId>) {
-        self.slots.push(Slot { whereabouts: Whereabouts { node, gpus }, credit: None, last_granted: None });
+    pub fn add_slot(&mut self, node: u32, gpus: Vec<GpuId>, opening: Option<Opening>) {
+        let class = opening.as_ref().map(|opening| opening.class).unwrap_or_default();
+        if let Some((packing, opening)) = self.packing.as_mut().zip(opening) {
+            packing.add(SlotId(self.slots.len() as u32), opening);
+        }
+        self.slots.push(Slot {
+            whereabouts: Whereabouts { node, gpus },
+            class,
+            credit: None,
+            last_granted: None,
+        });
         self.blame.add_slot();
+    }
+
+    /// The slots to open and to close, for the items that wait. The caller adds the former before it asks again.
+    pub fn rearrange(&mut self, ledger: &Ledger) -> Changes {
+        if self.has_too_many_failures(ledger) {
+            return Changes::default();
+        }
+        let Self { queue, classes, blame, packing, next_attempt, .. } = self;
+        let Some(packing) = packing else { return Changes::default() };
+        // A retry is to go elsewhere, so the slots on which it has failed are not enough.
+        let spares = |class| queue.retries(class).map(|item| blame.failures_of(item)).max().unwrap_or(0);
+        let wanted =
+            Vec::from_iter((0..classes.len()).map(ClassId).map(|class| queue.due(class) + spares(class)));
+        packing
+            .rearrange(classes, &wanted, |slot| ledger.flights.of_slot(next_attempt.0, slot).next().is_some())
+    }
+
+    /// The waiting items that no node could hold, the first one first.
+    pub fn misfits(&self) -> Vec<ItemIndex> {
+        let Some(packing) = &self.packing else { return Vec::new() };
+        let holds = Vec::from_iter(
+            (0..self.classes.len()).map(|it| packing.could_hold(self.classes.get(ClassId(it)).need)),
+        );
+        let mut misfits =
+            Vec::from_iter(self.queue.items().filter(|(_, class)| !holds[class.0]).map(|(item, _)| item));
+        misfits.sort_unstable();
+        misfits
+    }
+
+    /// To be called for items before they are [added](Self::add).
+    pub fn declare(&mut self, needs: Vec<(ItemIndex, Need)>) {
+        self.classes.declare(needs);
     }
 
     /// Drops the items that an update has retired.
@@ -149,7 +214,7 @@ impl Scheduler {
 
     /// These items go behind those that wait.
     pub fn add(&mut self, items: Vec<(ItemIndex, f64)>) {
-        self.queue.append(items);
+        self.queue.append(items, |item| self.classes.of(item));
     }
 
     /// How many items wait for a slot.
@@ -170,7 +235,12 @@ impl Scheduler {
 
     /// Whether any attempt may yet be granted, if all stays as it is.
     pub fn can_start(&self, ledger: &Ledger) -> bool {
-        self.waiting() > 0 && self.open_slots(ledger) > 0 && !self.has_too_many_failures(ledger)
+        let has_room = |class| match &self.packing {
+            Some(packing) => packing.has_room_for(class),
+            None => self.open_slots(ledger) > 0,
+        };
+        (0..self.classes.len()).map(ClassId).any(|class| self.queue.due(class) > 0 && has_room(class))
+            && !self.has_too_many_failures(ledger)
     }
 
     pub fn offer(&mut self, id: SlotId, credit: Credit) {
@@ -198,11 +268,12 @@ impl Scheduler {
     fn grant_to(&mut self, ledger: &Ledger, id: SlotId, leeway: Leeway) -> Option<Grant> {
         let slot = self.slots.get(id.get())?;
         let credit = slot.credit?;
-        if slot.whereabouts.gpus.iter().any(|&gpu| self.health.is_probing(gpu)) {
+        let (class, is_evicted) = (slot.class, self.packing.as_ref().is_some_and(|it| !it.may_work(id)));
+        if is_evicted || slot.whereabouts.gpus.iter().any(|&gpu| self.health.is_probing(gpu)) {
             return None;
         }
         let start = match credit.free_at {
-            Some(log) if let Some(mut part) = self.queue.take_part() => {
+            Some(log) if let Some(mut part) = self.queue.take_part(class) => {
                 let item = part.remove(0);
                 return self.give(id, Some(Start { item, alone: false, log, is_batch: true }), part);
             }
@@ -211,11 +282,11 @@ impl Scheduler {
                 Some(Start { item, alone, log, is_batch: credit.batch > 1 })
             }
             // A retry begins only on a free worker, and must not wait for ever for one.
-            None if self.queue.has_retries() => return None,
+            None if self.queue.retries(class).next().is_some() => return None,
             None => None,
         };
         // Towards the end, no slot takes more than its share.
-        let share = self.queue.len() / self.open_slots(ledger).max(1);
+        let share = self.queue.due(class) / self.open_slots(ledger).max(1);
         let room = match start.filter(|start| start.is_batch) {
             // What has failed or was lost before must not take a whole batch with it again.
             Some(start) if !is_untroubled(ledger, start.item) => 0,
@@ -223,7 +294,7 @@ impl Scheduler {
             None if leeway.may_queue => share.min(credit.room as usize),
             None => 0,
         };
-        let queued = self.queue.take_fresh(room, |item| may_wait_behind_others(ledger, item));
+        let queued = self.queue.take_fresh(class, room, |item| may_wait_behind_others(ledger, item));
         self.give(id, start, queued)
     }
 
@@ -253,29 +324,64 @@ impl Scheduler {
 
     /// The item for a free worker, and whether it runs alone.
     fn choose(&mut self, ledger: &Ledger, id: SlotId, leeway: Leeway) -> Option<(ItemIndex, bool)> {
-        if let Some(suspect) = self.queue.take_suspect(ledger.flights.len()) {
+        let class = self.slots[id.get()].class;
+        if let Some(suspect) = self.queue.take_suspect(class, ledger.flights.len()) {
             return Some(suspect);
         }
-        let (term, is_backlog) = (self.next_attempt.0, self.queue.len() > self.open_slots(ledger));
-        let Self { queue, blame, slots, .. } = self;
+        let (term, is_backlog) = (self.next_attempt.0, self.queue.due(class) > self.open_slots(ledger));
+        let Self { queue, blame, slots, packing, .. } = self;
+        let could_take_it = |other: SlotId| {
+            slots[other.get()].class == class
+                && ledger.is_open(term, other)
+                && packing.as_ref().is_none_or(|it| it.may_work(other))
+        };
         let suits = |item| {
             let fitness = |slot: SlotId| blame.fitness(item, slot, |slot| &slots[slot.get()].whereabouts);
             let (own, mut others) = (fitness(id), (0..slots.len() as u32).map(SlotId));
             blame.is_on_trial(id)
                 || own.is_best()
-                || !others.any(|other| fitness(other) > own && ledger.is_open(term, other))
+                || !others.any(|other| fitness(other) > own && could_take_it(other))
         };
         let may_retry_its_own = (is_backlog || leeway.is_stalled) && blame.is_sound(id);
-        let item = queue.take_retry(suits).or_else(|| queue.take_fresh(1, |_| true).pop());
-        item.or_else(|| queue.take_retry(|_| may_retry_its_own)).map(|item| (item, false))
+        let item = queue.take_retry(class, suits).or_else(|| queue.take_fresh(class, 1, |_| true).pop());
+        item.or_else(|| queue.take_retry(class, |_| may_retry_its_own)).map(|item| (item, false))
     }
 
-    /// What it means for its item that an attempt ends thus.
+    /// Running out of memory is a failure like any other once no more room can be given.
+    pub fn settle(&self, slot: SlotId, ending: Ending) -> Ending {
+        match ending {
+            Ending::OutOfMemory(shortage) if self.more_room(slot, shortage).is_none() => {
+                match shortage.call {
+                    size @ 2.. => Ending::BatchFailed(size),
+                    _ => Ending::Failed,
+                }
+            }
+            other => other,
+        }
+    }
+
+    fn more_room(&self, slot: SlotId, shortage: Shortage) -> Option<(Need, Company)> {
+        self.packing.as_ref()?.more_room(&self.classes, slot, shortage)
+    }
+
+    /// A worker that had no attempt was stopped for want of memory. True if its slot is to close.
+    pub fn crowded_out(&mut self, slot: SlotId) -> bool {
+        self.packing.as_mut().is_some_and(|packing| packing.crowded_out(&mut self.classes, slot))
+    }
+
+    /// An attempt has succeeded, and held so much memory at its `peak`.
+    pub fn note_peak(&mut self, slot: SlotId, peak: Option<Memory>) {
+        if let Some(packing) = &mut self.packing {
+            packing.succeeded(&mut self.classes, slot, peak);
+        }
+    }
+
+    /// What it means for its item that an attempt has this [settled](Self::settle) ending.
     pub fn fate(&self, ledger: &Ledger, started: &Started, ending: Ending) -> Fate {
         let charges = charges(ledger, started.item);
         match ending {
             _ if !ledger.is_active(started.item) => Fate::Interrupted,
-            Ending::Interrupted | Ending::BatchFailed(_) => Fate::Interrupted,
+            Ending::Interrupted | Ending::BatchFailed(_) | Ending::OutOfMemory(_) => Fate::Interrupted,
             Ending::Failed | Ending::Lost if self.blame.is_trial(started) => Fate::Interrupted,
             Ending::Failed if charges.retries < self.policy.retries => Fate::Retried,
             Ending::Lost if !charges.is_on_last_try() => Fate::Lost,
@@ -291,7 +397,7 @@ impl Scheduler {
         match ending {
             _ if !ledger.is_active(item) => {}
             Ending::BatchFailed(size) if may_wait_behind_others(ledger, item) => {
-                self.queue.put_into_part(item, size.div_ceil(2));
+                self.queue.put_into_part(item, self.classes.of(item), size.div_ceil(2));
                 return consequences;
             }
             Ending::Succeeded => {
@@ -305,6 +411,11 @@ impl Scheduler {
                     consequences.closure = Some(Closure { slots: vec![slot], failures });
                 }
             }
+            Ending::OutOfMemory(shortage) => {
+                if let Some((room, packing)) = self.more_room(slot, shortage).zip(self.packing.as_mut()) {
+                    packing.move_aside(&mut self.classes, item, room);
+                }
+            }
             Ending::Unrunnable | Ending::Interrupted | Ending::BatchFailed(_) => {}
         }
         if fate != Fate::Accepted {
@@ -316,7 +427,12 @@ impl Scheduler {
     /// The item is pending again, unless it has been retired.
     pub fn put_back(&mut self, ledger: &Ledger, item: ItemIndex) {
         if ledger.is_active(item) {
-            self.queue.put_back(item, charges(ledger, item), self.blame.last_failed_on(item));
+            self.queue.put_back(
+                item,
+                self.classes.of(item),
+                charges(ledger, item),
+                self.blame.last_failed_on(item),
+            );
         }
     }
 

@@ -46,13 +46,14 @@ fn first_term(count: u32) -> Ledger {
 fn thousands_of_slots_drain_the_queue() {
     let (slots, items) = (4096, if cfg!(debug_assertions) { 20_000 } else { 2_000_000 });
     let mut ledger = first_term(items);
-    let pending = (0..items).map(|item| (ItemIndex(item), 1.0)).collect();
+    let pending =
+        Pending { weights: (0..items).map(|item| (ItemIndex(item), 1.0)).collect(), needs: Vec::new() };
     let mut scheduler = Scheduler::new(&ledger, Term::FIRST, Policy::default(), pending);
     let free = |after| Credit { after, free_at: Some(0), room: 0, batch: 1 };
     for slot in (0..slots).map(SlotId) {
-        let (worker, devices, log) = Default::default();
-        record(&mut ledger, Event::Slot(event::Slot { slot, worker, devices, log }));
-        scheduler.add_slot(0, vec![GpuId(slot.0)]);
+        let (worker, devices, log, portion) = Default::default();
+        record(&mut ledger, Event::Slot(event::Slot { slot, worker, devices, log, portion }));
+        scheduler.add_slot(0, vec![GpuId(slot.0)], None);
         scheduler.offer(slot, free(None));
     }
     let (mut random, mut running, began) =

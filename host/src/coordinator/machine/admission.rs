@@ -67,12 +67,16 @@ impl Admissions {
         }
         let running = retired_flights(store.ledger()).map(|item| Ok(store.item(item)?.id));
         let running = running.collect::<Result<HashSet<_>, Fatal>>()?;
-        let mut free = Vec::new();
+        let (mut free, mut needs, settings) = (Vec::new(), Vec::new(), &store.ledger().settings);
         for index in chunk.indices() {
             let item = store.item(index)?;
+            if settings.has_mixed_needs() {
+                needs.push((index, settings.need_of(&item).unwrap_or_default()));
+            }
             let could_meet = running.contains(&item.id) || (shares_files && !running.is_empty());
             if could_meet { &mut self.held } else { &mut free }.push((index, item.weight));
         }
+        scheduler.declare(needs);
         scheduler.add(free);
         Ok(())
     }

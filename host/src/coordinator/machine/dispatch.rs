@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use tallyho_core::{
     ledger::Flight,
     model::{
-        AttemptId, Code, Device, ItemIndex, Problem, SlotId,
+        AttemptId, Code, Device, ItemIndex, Memory, Problem, SlotId,
         event::{Attempted, Event, Fate, Slot, Started},
         text,
     },
     rundir::RunDir,
-    schedule::{Closure, Ending, GpuId, Grant, Scheduler, Start},
+    schedule::{Closure, Ending, GpuId, Grant, Opening, Scheduler, Shortage, Start},
 };
 
 use super::{
@@ -18,6 +18,7 @@ use super::{
     commits::{Accepted, Commits},
     endings,
     outbox::Outbox,
+    seats::Seats,
 };
 use crate::{
     coordinator::Fatal,
@@ -36,50 +37,74 @@ pub struct Dispatcher {
     pub scheduler: Scheduler,
     pub outbox: Outbox,
     pub commits: Commits,
-    /// By slot: the node of its worker, and then those of its devices. Only under `--mpi` do they differ.
-    nodes: Vec<(NodeId, Vec<NodeId>)>,
-    /// By their [`GpuId`].
-    gpus: Vec<(NodeId, Device)>,
+    pub seats: Seats,
 }
 
 impl Dispatcher {
     pub fn new(scheduler: Scheduler) -> Self {
-        let (outbox, commits, nodes, gpus) = Default::default();
-        Self { scheduler, outbox, commits, nodes, gpus }
+        let (outbox, commits, seats) = Default::default();
+        Self { scheduler, outbox, commits, seats }
     }
 
-    /// Journals a slot on `node`, which is the `number`th there.
+    /// Journals a slot, and has its worker started. Only a slot of MPI has no `opening`.
     pub fn open(
         &mut self,
         store: &mut dyn Store,
-        (node, host): (NodeId, &str),
-        number: usize,
-        plan: &SlotPlan,
-    ) -> Result<Slot, Fatal> {
-        let id = self.nodes.len();
+        plan: SlotPlan,
+        opening: Option<Opening>,
+    ) -> Result<(), Fatal> {
+        let node = self.seats.nodes[plan.node];
+        let host = self.outbox.nodes[&node].host.clone();
+        let home = |device: &Device| (device.host != host).then(|| self.outbox.find(&device.host)).flatten();
+        let homes = plan.devices.iter().map(|device| home(device).unwrap_or(node)).collect();
+        let (id, number, gpus) = self.seats.add(&plan, homes);
         let slot = Slot {
-            slot: SlotId(id as u32),
+            slot: id,
             worker: format!("{host}/{number}"),
             devices: plan.devices.clone(),
-            log: format!("{:04}-{}-{id}.log", store.term().0, host.replace('/', "-")),
+            log: format!("{:04}-{}-{}.log", store.term().0, host.replace('/', "-"), id.0),
+            portion: plan.portion,
         };
         store.record(Event::Slot(slot.clone()))?;
-        let home = |device: &Device| (device.host != host).then(|| self.outbox.find(&device.host)).flatten();
-        let homes = Vec::from_iter(plan.devices.iter().map(|device| home(device).unwrap_or(node)));
-        let mut gpus = Vec::new();
-        for (&home, device) in homes.iter().zip(&plan.devices).filter(|(_, device)| device.uuid.is_some()) {
-            if self.gpu_id(device).is_none() {
-                self.gpus.push((home, device.clone()));
-            }
-            gpus.extend(self.gpu_id(device));
-        }
-        self.scheduler.add_slot(node.0, gpus);
-        self.nodes.push((node, homes));
-        Ok(slot)
+        self.scheduler.add_slot(node.0, gpus, opening);
+        self.outbox.send(node, ToAgent::Open(Box::new((slot, plan))));
+        Ok(())
     }
 
-    fn gpu_id(&self, device: &Device) -> Option<GpuId> {
-        self.gpus.iter().position(|(_, known)| known.uuid == device.uuid).map(|at| GpuId(at as u32))
+    fn send_to(&mut self, slot: SlotId, message: ToAgent) {
+        if let Some(node) = self.seats.node_of(slot) {
+            self.outbox.send(node, message);
+        }
+    }
+
+    /// Its agent ends its attempts, so that none is given out again while it still runs.
+    pub fn release(&mut self, slot: SlotId) {
+        self.send_to(slot, ToAgent::Close(slot));
+    }
+
+    /// What the slot was promised is free for others.
+    pub fn freed(&mut self, store: &mut dyn Store, slot: SlotId) -> Result<(), Fatal> {
+        self.withdraw_all(store, slot)?;
+        self.seats.remove(slot);
+        if let Some(packing) = &mut self.scheduler.packing {
+            packing.remove(slot);
+        }
+        store.record(Event::SlotFreed { slot })
+    }
+
+    pub fn crowded_out(&mut self, store: &mut dyn Store, slot: SlotId) -> Result<(), Fatal> {
+        if !self.scheduler.crowded_out(slot) {
+            return Ok(());
+        }
+        self.release(slot);
+        let message = "the workers did not all fit into memory, so fewer were kept";
+        store.report_once(Problem::warning(Code::MemoryShort, message))
+    }
+
+    fn withdraw_all(&mut self, store: &mut dyn Store, slot: SlotId) -> Result<(), Fatal> {
+        let unsent = store.ledger().flights.of_slot(store.term(), slot).map(|flight| flight.started.attempt);
+        let unsent = Vec::from_iter(unsent);
+        self.withdraw(store, slot, &unsent)
     }
 
     /// Journals and sends the attempts of a grant. The `capture` profiles the one that starts at once.
@@ -119,7 +144,7 @@ impl Dispatcher {
         if let Some(task) = tasks.get(tasks.len() - queued.len()) {
             store.record(Event::Queued { slot, first: task.attempt, items: queued })?;
         }
-        self.outbox.send(self.nodes[slot.get()].0, ToAgent::Run { slot, tasks });
+        self.send_to(slot, ToAgent::Run { slot, tasks });
         Ok(())
     }
 
@@ -164,8 +189,24 @@ impl Dispatcher {
         result: Attempted,
         holder: Option<NodeId>,
     ) -> Result<(), Fatal> {
-        let (Started { item, attempt, slot, .. }, fate) =
-            (*started, self.scheduler.fate(store.ledger(), started, ending));
+        let (Started { item, attempt, slot, .. }, ending) =
+            (*started, self.scheduler.settle(started.slot, ending));
+        let fate = self.scheduler.fate(store.ledger(), started, ending);
+        match ending {
+            Ending::Succeeded => self.scheduler.note_peak(slot, result.usage.max_rss_bytes.map(Memory)),
+            Ending::OutOfMemory(Shortage { is_of_gpu, .. }) => {
+                let (what, flag) = if is_of_gpu {
+                    ("GPU memory", "--gpus-per-item")
+                } else {
+                    ("memory", "--memory-per-item")
+                };
+                let message = format!(
+                    "items ran out of {what}, and were given more room at no charge; {flag} would spare them the first try"
+                );
+                store.report_once(Problem::warning(Code::MemoryShort, message))?;
+            }
+            _ => {}
+        }
         let (frozen, state) = (store.item(item)?, result.state);
         let error = endings::record(store, started, frozen.id.clone(), fate, result)?;
         if let (Ending::BatchFailed(size), Some(error)) = (ending, &error)
@@ -216,13 +257,8 @@ impl Dispatcher {
 
     pub fn retired(&mut self, store: &mut dyn Store, slot: SlotId, reason: &str) -> Result<(), Fatal> {
         // Workers tend to be unfit for one reason, which is said once.
-        let warning = Problem::warning(Code::WorkerUnfit, reason);
-        if !store.ledger().problems.iter().any(|(term, said)| *term == store.term() && *said == warning) {
-            store.report(warning)?;
-        }
-        let unsent = store.ledger().flights.of_slot(store.term(), slot).map(|flight| flight.started.attempt);
-        let unsent = Vec::from_iter(unsent);
-        self.withdraw(store, slot, &unsent)?;
+        store.report_once(Problem::warning(Code::WorkerUnfit, reason))?;
+        self.withdraw_all(store, slot)?;
         self.close(store, slot, reason)?;
         let doubted = self.scheduler.probe_gpus(slot);
         self.probe(doubted);
@@ -232,7 +268,7 @@ impl Dispatcher {
     /// A GPU whose node has left is taken for healthy, as nobody is left to probe it.
     pub fn probe(&mut self, gpus: Vec<GpuId>) {
         for gpu in gpus {
-            let (node, device) = &self.gpus[gpu.0 as usize];
+            let (node, device) = self.seats.gpu(gpu);
             if !self.outbox.send(*node, ToAgent::Probe(device.clone())) {
                 self.scheduler.probed(gpu, true);
             }
@@ -242,11 +278,20 @@ impl Dispatcher {
     pub fn probed(
         &mut self,
         store: &mut dyn Store,
+        node: NodeId,
         device: &Device,
         fault: Option<String>,
     ) -> Result<(), Fatal> {
-        let closure = self.gpu_id(device).and_then(|gpu| self.scheduler.probed(gpu, fault.is_none()));
+        let closure =
+            self.seats.gpu_id(node, device).and_then(|gpu| self.scheduler.probed(gpu, fault.is_none()));
         let Some((closure, fault)) = closure.zip(fault) else { return Ok(()) };
+        let mut gpus = self.outbox.nodes[&node].gpus.iter();
+        let gpu = gpus.position(|found| device.uuid.as_ref().is_some_and(|uuid| uuid.0 == found.gpu.uuid));
+        if let (Some(packing), Some(node), Some(gpu)) =
+            (&mut self.scheduler.packing, self.seats.number_of(node), gpu)
+        {
+            packing.allocator_mut().lose_gpu(node, gpu);
+        }
         let message = format!("{device} failed its probe and gets no more work: {fault}");
         store.report(Problem::warning(Code::DeviceQuarantined, message))?;
         self.close_and_refund(store, closure, &format!("{device} was quarantined"))
@@ -260,9 +305,10 @@ impl Dispatcher {
         why: &str,
         ending: Ending,
     ) -> Result<(), Fatal> {
-        let reaches =
-            |(_, (own, homes)): &(u32, &(NodeId, Vec<NodeId>))| *own == node || homes.contains(&node);
-        for slot in Vec::from_iter((0..).zip(&self.nodes).filter(reaches).map(|(slot, _)| SlotId(slot))) {
+        if let Some((packing, number)) = self.scheduler.packing.as_mut().zip(self.seats.number_of(node)) {
+            packing.remove_node(number);
+        }
+        for slot in self.seats.reaching(node) {
             let ending =
                 if store.ledger().is_open(store.term(), slot) { ending } else { Ending::Interrupted };
             if ending == Ending::Lost {
@@ -270,18 +316,21 @@ impl Dispatcher {
             }
             self.end_flights(store, slot, why, ending)?;
         }
-        for (gpu, _) in (0..).zip(&self.gpus).filter(|(_, (home, _))| *home == node) {
-            self.scheduler.probed(GpuId(gpu), true);
+        for gpu in self.seats.gpus_of(node) {
+            self.scheduler.probed(gpu, true);
         }
         Ok(())
     }
 
-    /// Its agent ends its attempts, so that none is given out again while it still runs.
+    /// For a slot that has proved useless.
     fn close(&mut self, store: &mut dyn Store, slot: SlotId, reason: &str) -> Result<(), Fatal> {
         if !store.ledger().is_open(store.term(), slot) {
             return Ok(());
         }
-        self.outbox.send(self.nodes[slot.get()].0, ToAgent::Close(slot));
+        self.release(slot);
+        if let Some(packing) = &mut self.scheduler.packing {
+            packing.lose(slot);
+        }
         store.record(Event::SlotClosed { slot, reason: reason.to_owned() })
     }
 

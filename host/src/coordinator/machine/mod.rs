@@ -12,6 +12,7 @@ pub mod endings;
 mod judging;
 mod outbox;
 mod placing;
+mod seats;
 #[cfg(test)]
 mod simulation;
 mod stopping;
@@ -34,13 +35,13 @@ use tallyho_core::{
         event::{CaptureScope, Event, TermKind},
         text,
     },
-    schedule::{Ending, Leeway, Policy, Scheduler},
+    schedule::{Ending, Leeway, Pending, Policy, Scheduler},
 };
 
 use super::Fatal;
 use crate::protocol::{
     agent::{FromAgent, NodeId, ToAgent},
-    devices::{Inventory, SlotPlan},
+    devices::Inventory,
 };
 
 /// Work waits this long after the first worker is ready for the others, so that a short batch is spread too.
@@ -112,8 +113,9 @@ pub struct Machine {
     judging: Judging,
     captures: Captures,
     admissions: Admissions,
-    /// The slots of the only node for which there was no item.
-    spares: Vec<SlotPlan>,
+
+    /// Names the items that were left because no node could hold them.
+    unplaced: Option<Stop>,
     /// The batch system would not start some slot.
     was_refused: bool,
     /// The malformed validators that the user has been told of.
@@ -121,15 +123,15 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// For a term that has begun, and is to run the `pending` items, which come with their weights.
-    pub fn new(store: &dyn Store, kind: TermKind, job: Job, pending: Vec<(ItemIndex, f64)>) -> Self {
+    /// For a term that has begun, and is to run the `pending` items.
+    pub fn new(store: &dyn Store, kind: TermKind, job: Job, pending: Pending) -> Self {
         let (ledger, mut judging) = (store.ledger(), Judging::default());
         let unjudged = ledger.outcomes().filter(|&(item, _)| ledger.judgement(item).is_none());
         judging.add_older(unjudged.map(|(item, current)| (item, current.attempt)));
         let policy = Policy { retries: ledger.settings.retries, max_failures: ledger.settings.max_failures };
         Self {
             kind,
-            has_work: !pending.is_empty(),
+            has_work: !pending.weights.is_empty(),
             phase: Phase::Joining,
             now: Duration::ZERO,
             last_end: Duration::ZERO,
@@ -138,8 +140,9 @@ impl Machine {
             judging,
             captures: Captures::new(&job),
             admissions: Admissions::default(),
-            spares: Vec::new(),
+
             job,
+            unplaced: None,
             was_refused: false,
             announced: Vec::new(),
         }
@@ -158,7 +161,11 @@ impl Machine {
         match input {
             Input::Joined(node, inventory) if self.phase == Phase::Joining => {
                 let facts = serde_json::to_value(&inventory).unwrap_or_default();
-                store.record(Event::Node { host: inventory.host.clone(), facts })?;
+                store.record(Event::Node {
+                    host: inventory.host.clone(),
+                    facts,
+                    budget: Some(inventory.budget()),
+                })?;
                 outbox.nodes.insert(node, *inventory);
             }
             Input::Joined(latecomer, _) => outbox.effects.push(Effect::Disconnect(latecomer)),
@@ -213,10 +220,11 @@ impl Machine {
         let unchecked = || {
             Stop::new(StopReason::NoWorkers, "no node was left to judge the items whose files have changed")
         };
-        stop.or_else(|| {
-            stopping::why_unfinished(store, &self.dispatcher.scheduler, self.kind, self.was_refused)
-        })
-        .or_else(|| self.judging.has_older().then(unchecked))
+        stop.or_else(|| self.unplaced.clone())
+            .or_else(|| {
+                stopping::why_unfinished(store, &self.dispatcher.scheduler, self.kind, self.was_refused)
+            })
+            .or_else(|| self.judging.has_older().then(unchecked))
     }
 
     /// A resident program may take one grace time to exit, and what it leaves behind two more.
@@ -229,6 +237,9 @@ impl Machine {
         self.judging.record_cleared(store)?;
         self.captures.advance(store, self.now, self.phase == Phase::Over)?;
         self.admit(store)?;
+        if self.stop.is_none() && self.phase != Phase::Joining && !self.is_dismissed() {
+            placing::rearrange(store, &mut self.dispatcher)?;
+        }
         if matches!(self.phase, Phase::Working | Phase::Sweeping | Phase::Rechecking) {
             let is_held = self.stop.is_some()
                 || self.admissions.waiting.is_some()
@@ -268,7 +279,7 @@ impl Machine {
             } else {
                 let shares_files = self.job.program().is_some_and(|program| !program.outputs.is_empty());
                 self.admissions.take(store, &mut self.dispatcher.scheduler, update, shares_files)?;
-                placing::open_spares(store, &mut self.dispatcher, &mut self.spares)?;
+
                 None
             };
             self.dispatcher.outbox.effects.push(Effect::Admitted(refusal));
@@ -298,6 +309,10 @@ impl Machine {
                 // A drain that has let the last item finish has nothing left to stop.
                 self.stop.take_if(|_| counts.pending() + counts.unjudged() == 0);
                 self.dispatcher.warn_of_lone_failures(store)?;
+                // An update may have brought them, or the only node that could hold them has left.
+                let misfits = placing::misfits(store, &self.dispatcher)?
+                    .filter(|_| store.ledger().settings.has_mixed_needs());
+                self.unplaced = misfits.map(|stop| Stop { reason: StopReason::NoWorkers, ..stop });
                 if self.stop.is_some() || self.kind == TermKind::Audit {
                     self.dismiss(store);
                 } else {
@@ -330,13 +345,16 @@ impl Machine {
     }
 
     fn place(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
-        let settings = store.ledger().settings.clone();
-        let placed = placing::place(store, &mut self.dispatcher, &self.job, &settings, &mut self.spares)?;
+        let refusal = placing::place(store, &mut self.dispatcher, &self.job)?;
         self.dispatcher.outbox.nodes.keys().for_each(|&node| self.judging.open(node));
         self.phase = Phase::Working;
-        match placed {
-            Ok(starting) => self.phase = Phase::Gathering { starting, until: None },
-            Err(stop) => self.begin_stop(store, stop, Urgency::Drain),
+        match refusal {
+            Some(stop) => self.begin_stop(store, stop, Urgency::Drain),
+            None if self.stop.is_some() => {}
+            None => {
+                placing::rearrange(store, &mut self.dispatcher)?;
+                self.phase = Phase::Gathering { starting: placing::open_slots(store), until: None };
+            }
         }
         Ok(())
     }
@@ -355,7 +373,8 @@ impl Machine {
             FromAgent::Ended { slot, attempt, ending, result } => {
                 self.last_end = self.now;
                 // Whatever stopped the run may have stopped this attempt a moment sooner.
-                let is_excused = self.is_dismissed() && matches!(ending, Ending::Failed | Ending::Lost);
+                let is_excused = self.is_dismissed()
+                    && matches!(ending, Ending::Failed | Ending::Lost | Ending::OutOfMemory(_));
                 let ending = if is_excused { Ending::Interrupted } else { ending };
                 self.dispatcher.reported(store, node, (slot, attempt), ending, *result)?;
             }
@@ -372,7 +391,10 @@ impl Machine {
                 self.was_refused |= is_refusal;
                 self.dispatcher.retired(store, slot, &reason)?;
             }
-            FromAgent::Probed { device, fault } => self.dispatcher.probed(store, &device, fault)?,
+            FromAgent::Freed(slot) => self.dispatcher.freed(store, slot)?,
+            FromAgent::CrowdedOut(slot) => self.dispatcher.crowded_out(store, slot)?,
+            FromAgent::Load(load) => store.record(Event::Load(load))?,
+            FromAgent::Probed { device, fault } => self.dispatcher.probed(store, node, &device, fault)?,
             FromAgent::Judged(verdict) => self.judging.judged(store, node, verdict)?,
             FromAgent::Malformed(problem) if self.announced.contains(&problem) => {}
             FromAgent::Malformed(problem) => {

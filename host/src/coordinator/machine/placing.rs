@@ -1,8 +1,11 @@
-//! Once all agents have joined, gives them their slots and checkers.
+//! Gives the agents their checkers, and opens and closes slots as the waiting items need them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use tallyho_core::model::{Job, Settings, SlotId, Stop, StopReason, text};
+use tallyho_core::{
+    model::{Code, Job, Problem, Refusal, SlotId, Stop, StopReason, text},
+    schedule::{Opening, Packing},
+};
 
 use super::{Store, dispatch::Dispatcher};
 use crate::{
@@ -10,87 +13,102 @@ use crate::{
     node::device,
     protocol::{
         agent::{NodeId, ToAgent},
-        devices::{Inventory, SlotPlan},
+        devices::Inventory,
     },
 };
 
-/// Gives the slots, or why there can be none.
-pub fn place(
-    store: &mut dyn Store,
-    dispatcher: &mut Dispatcher,
-    job: &Job,
-    settings: &Settings,
-    spares: &mut Vec<SlotPlan>,
-) -> Result<Result<BTreeSet<SlotId>, Stop>, Fatal> {
+/// Once all agents have joined. Gives why there can be no slots, if that is so.
+pub fn place(store: &mut dyn Store, dispatcher: &mut Dispatcher, job: &Job) -> Result<Option<Stop>, Fatal> {
     // As people count them, with n9 before n10, and not as they happened to join.
     let mut nodes = Vec::from_iter(dispatcher.outbox.nodes.clone());
     nodes.sort_by_cached_key(|(_, inventory)| (inventory.host.len(), inventory.host.clone()));
     let (nodes, inventories): (Vec<NodeId>, Vec<Inventory>) = nodes.into_iter().unzip();
-
     let waiting = dispatcher.scheduler.waiting();
-    let mut planned = plan_slots(store, &inventories, waiting, job, settings)?;
-    // Spare workers are worth their start only where a GPU or a node may fail.
-    if let (Ok(plans), [_]) = (&mut planned, &inventories[..])
-        && plans.iter().flat_map(|plan| &plan.devices).all(|device| device.uuid.is_none())
-    {
-        *spares = plans.split_off(waiting.min(plans.len()));
-    }
-    let (mut slots, mut opened) = (vec![Vec::new(); nodes.len()], BTreeSet::new());
-    for plan in planned.iter().flatten() {
-        let at = plan.node;
-        let slot = dispatcher.open(store, (nodes[at], &inventories[at].host), slots[at].len(), plan)?;
-        opened.insert(slot.slot);
-        slots[at].push((slot, plan.clone()));
-    }
-    for ((node, inventory), slots) in nodes.into_iter().zip(&inventories).zip(slots) {
-        let wanted =
-            if slots.is_empty() { inventory.cores.min(16) } else { (inventory.cores / 4).clamp(2, 8) };
+    for (&node, inventory) in nodes.iter().zip(&inventories) {
+        let wanted = if waiting == 0 { inventory.cores.min(16) } else { (inventory.cores / 4).clamp(2, 8) };
         let checkers = wanted.min(store.ledger().counts.total as usize).max(1);
-        dispatcher.outbox.send(node, ToAgent::Open { slots, checkers });
+        dispatcher.outbox.send(node, ToAgent::Begin { checkers });
     }
-    Ok(planned.map(|_| opened))
+    if waiting == 0 || nodes.is_empty() {
+        return Ok(None);
+    }
+    let placement = match device::place_job(&inventories, job, &store.ledger().settings) {
+        Ok(placement) if placement.problems.is_empty() => placement,
+        Ok(placement) => {
+            placement.problems.into_iter().try_for_each(|problem| store.report(problem))?;
+            return Ok(Some(Stop::new(StopReason::NoWorkers, "the devices cannot be told apart")));
+        }
+        Err(refusal) => return Ok(Some(refused(refusal))),
+    };
+    dispatcher.seats.nodes = nodes;
+    if job.mpi().is_some() {
+        placement.slots.into_iter().try_for_each(|plan| dispatcher.open(store, plan, None))?;
+    } else {
+        dispatcher.scheduler.packing = Some(Packing::new(placement.allocator));
+        if let Some(stop) = misfits(store, dispatcher)? {
+            dispatcher.scheduler.packing = None;
+            return Ok(Some(stop));
+        }
+    }
+    tracing::info!("running {}: {}", text::count(waiting, "item"), placement.note);
+    Ok(None)
 }
 
-/// Opens as many of the `spares` as items wait.
-pub fn open_spares(
-    store: &mut dyn Store,
-    dispatcher: &mut Dispatcher,
-    spares: &mut Vec<SlotPlan>,
-) -> Result<(), Fatal> {
-    let Some((&node, inventory)) = dispatcher.outbox.nodes.first_key_value() else { return Ok(()) };
-    let (host, mut slots) = (inventory.host.clone(), Vec::new());
-    for plan in spares.drain(..spares.len().min(dispatcher.scheduler.waiting())) {
-        let number = store.ledger().slots_of(store.term()).count();
-        slots.push((dispatcher.open(store, (node, &host), number, &plan)?, plan));
+/// Names the first of the waiting items that no node could hold, if there are any.
+pub fn misfits(store: &dyn Store, dispatcher: &Dispatcher) -> Result<Option<Stop>, Fatal> {
+    let misfits = dispatcher.scheduler.misfits();
+    let Some(item) = misfits.first().map(|&first| store.item(first)).transpose()? else { return Ok(None) };
+    let need = store.ledger().settings.need_of(&item).unwrap_or_default();
+    let who = device::name_misfits(&item.id, misfits.len());
+    Ok(Some(refused(device::misfit(&who, need, dispatcher.outbox.nodes.values()))))
+}
+
+fn refused(Refusal { message, hint }: Refusal) -> Stop {
+    Stop::new(StopReason::Refused, Vec::from_iter([message].into_iter().chain(hint)).join("; "))
+}
+
+pub fn rearrange(store: &mut dyn Store, dispatcher: &mut Dispatcher) -> Result<(), Fatal> {
+    let changes = dispatcher.scheduler.rearrange(store.ledger());
+    changes.close.into_iter().for_each(|slot| dispatcher.release(slot));
+    let mut plans = BTreeMap::new();
+    for at in BTreeSet::from_iter(changes.open.iter().map(|opening| opening.seat.node)) {
+        let here = Vec::from_iter(changes.open.iter().filter(|opening| opening.seat.node == at));
+        let inventory = &dispatcher.outbox.nodes[&dispatcher.seats.nodes[at]];
+        let seats = Vec::from_iter(here.iter().map(|opening| &opening.seat));
+        plans
+            .insert(at, inventory.furnish(&seats, &dispatcher.seats.plans_on(at), here[0].crowd).into_iter());
     }
-    if !slots.is_empty() {
-        dispatcher.outbox.send(node, ToAgent::Open { slots, checkers: 0 });
+    for opening in changes.open {
+        warn_of_strangers(store, dispatcher, &opening)?;
+        if let Some(plan) = plans.get_mut(&opening.seat.node).and_then(Iterator::next) {
+            dispatcher.open(store, plan, Some(opening))?;
+        }
     }
     Ok(())
 }
 
-fn plan_slots(
+fn warn_of_strangers(
     store: &mut dyn Store,
-    inventories: &[Inventory],
-    waiting: usize,
-    job: &Job,
-    settings: &Settings,
-) -> Result<Result<Vec<SlotPlan>, Stop>, Fatal> {
-    if waiting == 0 || inventories.is_empty() {
-        return Ok(Ok(Vec::new()));
+    dispatcher: &Dispatcher,
+    Opening { seat, .. }: &Opening,
+) -> Result<(), Fatal> {
+    let inventory = &dispatcher.outbox.nodes[&dispatcher.seats.nodes[seat.node]];
+    for found in seat.gpus.iter().map(|&gpu| &inventory.gpus[gpu]) {
+        let Some(stranger) = &found.stranger else { continue };
+        let device = device::as_device(&inventory.host, &found.gpu);
+        let message =
+            format!("{device} is shared with {stranger}, as there are too few idle GPUs for all workers");
+        store.report_once(Problem::warning(Code::DeviceShared, message))?;
     }
-    Ok(match device::place_job(inventories, job, settings) {
-        Ok(placement) if placement.problems.is_empty() => {
-            tracing::info!("running {}: {}", text::count(waiting, "item"), placement.note);
-            Ok(placement.slots)
-        }
-        Ok(placement) => {
-            placement.problems.into_iter().try_for_each(|problem| store.report(problem))?;
-            Err(Stop::new(StopReason::NoWorkers, "the devices cannot be told apart"))
-        }
-        Err(refusal) => {
-            let detail = Vec::from_iter([refusal.message].into_iter().chain(refusal.hint)).join("; ");
-            Err(Stop::new(StopReason::Refused, detail))
-        }
-    })
+    Ok(())
+}
+
+/// The slots that have a worker, or are to get one.
+pub fn open_slots(store: &dyn Store) -> BTreeSet<SlotId> {
+    store
+        .ledger()
+        .slots_of(store.term())
+        .filter(|state| state.is_open())
+        .map(|state| state.slot.slot)
+        .collect()
 }

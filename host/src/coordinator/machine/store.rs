@@ -48,4 +48,11 @@ pub trait Store {
         tracing::warn!("{}: {}", problem.code, problem.message);
         self.record(Event::Problem(problem))
     }
+
+    /// The same, unless this term has already said so.
+    fn report_once(&mut self, problem: Problem) -> Result<(), Fatal> {
+        let is_said =
+            self.ledger().problems.iter().any(|(term, said)| *term == self.term() && *said == problem);
+        if is_said { Ok(()) } else { self.report(problem) }
+    }
 }

@@ -5,9 +5,9 @@
 
 use std::{env, process::Command};
 
-use tallyho_core::rundir::host_name;
+use tallyho_core::{model::Memory, rundir::host_name};
 
-use crate::node::site::Site;
+use crate::{node::site::Site, protocol::devices::SlotPlan};
 
 pub fn variable(name: &str) -> Option<String> {
     env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
@@ -91,6 +91,7 @@ pub fn site() -> Site {
         // A setup script is less likely to clear this than CUDA's own variable.
         grants_gpus: env::var("SLURM_GPUS_ON_NODE")
             .is_ok_and(|count| count.parse().is_ok_and(|count: u32| count > 0)),
+        memory: memory_grant().filter(|_| is_job),
         job_folder: env::var_os("SLURM_TMPDIR").filter(|folder| !folder.is_empty()),
         hidden: names.filter(|name| is_job && name.to_str().is_some_and(is_hidden_from_workers)).collect(),
         share,
@@ -106,22 +107,35 @@ fn is_hidden_from_workers(name: &str) -> bool {
     (is_set_by_slurm(name) && !is_shown) || is_among(name, &["SLURM_JOBID", "SLURM_NODELIST"])
 }
 
-/// Slurm's counts for one of so many `workers` on this node, which is bound to these `cpus` and `gpus`.
-///
-/// Scripts size their thread pools and caches by them.
-fn share(workers: usize, cpus: usize, gpus: usize) -> Vec<(String, String)> {
+fn number(name: &str) -> Option<usize> {
+    variable(name)?.parse().ok()
+}
+
+/// What the job has of this node. `--mem=0` asks for all that there is.
+fn memory_grant() -> Option<Memory> {
+    let each = |amount, units| number(amount)?.checked_mul(number(units)?);
+    let mebibytes = number("SLURM_MEM_PER_NODE")
+        .or_else(|| each("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
+        .or_else(|| each("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"));
+    mebibytes.filter(|&mebibytes| mebibytes > 0).map(|mebibytes| Memory((mebibytes as u64) << 20))
+}
+
+/// Slurm's counts for one worker of this node. Scripts size their thread pools and caches by them.
+fn share(slot: &SlotPlan) -> Vec<(String, String)> {
     if env::var_os("SLURM_JOB_ID").is_none() {
         return Vec::new();
     }
-    let part = |name| Some((env::var(name).ok()?.parse::<usize>().ok()? / workers.max(1)).max(1));
-    // Where jobs are not confined, a worker is bound to more than is its due.
-    let cpus = part("SLURM_CPUS_ON_NODE").map_or(cpus, |due| due.min(cpus));
+    let (cpus, gpus) = (slot.threads, slot.devices.iter().filter(|device| device.uuid.is_some()).count());
+    let memory = number("SLURM_MEM_PER_NODE").map(|all| match slot.portion.memory.0 >> 20 {
+        0 => (all / slot.crowd.max(1) as usize).max(1),
+        declared => declared as usize,
+    });
     let counts = [
         ("SLURM_CPUS_PER_TASK", Some(cpus)),
         ("SLURM_CPUS_ON_NODE", Some(cpus)),
         ("SLURM_CPUS_PER_GPU", env::var_os("SLURM_CPUS_PER_GPU").map(|_| (cpus / gpus.max(1)).max(1))),
         ("SLURM_GPUS_ON_NODE", env::var_os("SLURM_GPUS_ON_NODE").map(|_| gpus)),
-        ("SLURM_MEM_PER_NODE", part("SLURM_MEM_PER_NODE")),
+        ("SLURM_MEM_PER_NODE", memory),
     ];
     counts.into_iter().filter_map(|(name, count)| Some((name.to_owned(), count?.to_string()))).collect()
 }

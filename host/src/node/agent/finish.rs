@@ -179,7 +179,7 @@ fn interrupt(node: &Node, attempts: Vec<&mut Finished>, error: FileError) {
 
 impl Finished {
     pub fn is_failure(&self) -> bool {
-        matches!(self.ending, Ending::Failed | Ending::Lost)
+        matches!(self.ending, Ending::Failed | Ending::Lost | Ending::OutOfMemory(_))
     }
 
     fn has_files(&self) -> bool {

@@ -4,42 +4,40 @@ pub mod collect;
 mod disk;
 mod finish;
 mod mentions;
+mod monitor;
 mod ports;
 mod router;
 mod shared;
 mod slot;
+mod slots;
 mod worker;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use disk::Disk;
+use monitor::Monitor;
 use router::RankRouter;
 use shared::Node;
 pub use shared::RankLauncher;
 pub use shared::Uplink;
 use slot::Instruction;
+use slots::Slots;
 use tallyho_core::{
-    model::{
-        TermMark,
-        event::{Slot, Verdict},
-        text,
-    },
+    model::{TermMark, event::Verdict, text},
     rundir::{Launch, LaunchRef, files},
 };
 use tokio::{sync::mpsc, task::JoinSet};
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     node::{
         checker::{Judged, Pool},
-        device,
+        device::{self, neighbours},
         process::{Countdown, mark, tree},
-        site,
     },
     protocol::{
         agent::{FromAgent, ToAgent},
         checker::PoolSetup,
-        devices::SlotPlan,
+        devices::Inventory,
     },
 };
 
@@ -53,9 +51,24 @@ pub fn clear_earlier_terms(mark: TermMark) {
     mark::earlier_folders(mark).for_each(|folder| files::discard(&folder));
 }
 
+/// A node that is about to join. Other runs on this machine wait for it to claim its first slots.
+pub struct Arrival {
+    pub inventory: Inventory,
+    turn: Option<neighbours::Claim>,
+}
+
+impl Arrival {
+    pub async fn new(mut inventory: Inventory) -> Self {
+        let turn = neighbours::take_turn().await;
+        neighbours::look(&mut inventory);
+        Self { inventory, turn }
+    }
+}
+
 /// Obeys `orders` until they say to halt or are closed. On return, every process that it started has ended.
 pub async fn serve(
     reference: &LaunchRef,
+    Arrival { inventory, mut turn }: Arrival,
     mut orders: mpsc::UnboundedReceiver<ToAgent>,
     send: Uplink,
     ranks: Option<Box<dyn RankLauncher>>,
@@ -66,45 +79,36 @@ pub async fn serve(
         listening.spawn(router.open(&ranks.socket())?);
     }
     tree::adopt_orphans()?;
-    let Some(ToAgent::Open { slots, checkers }) = orders.recv().await else { return Ok(()) };
+    let Some(ToAgent::Begin { checkers }) = orders.recv().await else { return Ok(()) };
     // A program that needs them and lacks them is its workers' to report.
     let secrets = launch.job.program().and_then(|program| dir.secrets(program).ok()).unwrap_or_default();
-    let (disk, kill) = (Disk::new(dir.root()), CancellationToken::new());
-    let (uncommitted, numbering) = Default::default();
-    let node = Arc::new(Node { ranks, uncommitted, launch, dir, secrets, disk, numbering, send, kill });
-
-    let (halt, mut workers, mut probes) = (CancellationToken::new(), JoinSet::new(), JoinSet::new());
-    let (mut handles, mut ports) = (HashMap::new(), ports::variables());
-    let has_programs = node.launch.job.program().is_some() && !slots.is_empty();
-    if has_programs {
-        let (node, halt) = (Arc::clone(&node), halt.clone());
-        // No attempt that is in flight then can be accepted.
-        probes.spawn(async move {
-            let error = Arc::clone(&node.disk).exhausted().await;
-            (node.send)(FromAgent::Stop(error.into()));
-            halt.cancel();
-        });
-    }
-    let mut open = |slots: Vec<(Slot, SlotPlan)>, handles: &mut HashMap<_, _>| {
-        let slots_here = handles.len() + slots.len();
-        for (slot, plan) in slots {
-            let ((instructions, inbox), close) = (mpsc::unbounded_channel(), halt.child_token());
-            handles.insert(slot.slot, (instructions, close.clone()));
-            let mut variables = device::worker_environment(&plan);
-            let gpus = plan.devices.iter().filter(|device| device.uuid.is_some()).count();
-            variables.extend((site::get().share)(slots_here, plan.cpus.len(), gpus));
-            let port = has_programs.then(|| ports.next()).flatten().unwrap_or_default();
-            variables.extend(port.into_iter().map(|(name, port)| (name.to_owned(), port)));
-            workers.spawn(slot::run(Arc::clone(&node), slot, plan, variables, inbox, close));
-        }
-    };
-    open(slots, &mut handles);
+    let uplink = Arc::clone(&send);
+    let (disk, monitor) =
+        (Disk::new(dir.root()), Monitor::start(&inventory, move |message| uplink(message))?);
+    let (uncommitted, numbering, halt, kill) = Default::default();
+    let node = Arc::new(Node {
+        ranks,
+        uncommitted,
+        launch,
+        inventory,
+        monitor,
+        dir,
+        secrets,
+        disk,
+        numbering,
+        send,
+        halt,
+        kill,
+    });
+    let (mut slots, mut probes) = (Slots::new(Arc::clone(&node)), JoinSet::new());
     let (verdicts, mut judged) = mpsc::unbounded_channel();
     let Launch { checks, options, patience, .. } = node.launch.clone();
     let setup = PoolSetup { run_dir: node.dir.root().to_owned(), checks, options, patience };
     let pool = Pool::start(setup, checkers, verdicts);
 
     loop {
+        // The first slots come together with the beginning.
+        turn.take_if(|_| orders.is_empty());
         let order = tokio::select! {
             biased;
             order = orders.recv() => order,
@@ -121,23 +125,11 @@ pub async fn serve(
         match order {
             None | Some(ToAgent::Halt) => break,
             Some(ToAgent::Kill) => break node.kill.cancel(),
-            Some(ToAgent::Open { slots, .. }) => open(slots, &mut handles),
-            // A slot that has retired says so, which ends its attempts.
-            Some(ToAgent::Run { slot, tasks }) => {
-                if let Some((instructions, _)) = handles.get(&slot) {
-                    let _ = instructions.send(Instruction::Run(tasks));
-                }
-            }
-            Some(ToAgent::Recall) => {
-                for (instructions, _) in handles.values() {
-                    let _ = instructions.send(Instruction::Recall);
-                }
-            }
-            Some(ToAgent::Close(slot)) => {
-                if let Some((_, close)) = handles.get(&slot) {
-                    close.cancel();
-                }
-            }
+            Some(ToAgent::Begin { .. }) => {}
+            Some(ToAgent::Open(slot)) => slots.open(slot.0, slot.1),
+            Some(ToAgent::Run { slot, tasks }) => slots.instruct(slot, Instruction::Run(tasks)),
+            Some(ToAgent::Recall) => slots.recall(),
+            Some(ToAgent::Close(slot)) => slots.close(slot),
             Some(ToAgent::Committed(outcomes)) => {
                 for (attempt, error) in outcomes {
                     if let Some(mut case) = node.uncommitted().remove(&attempt) {
@@ -159,7 +151,7 @@ pub async fn serve(
             }
         }
     }
-    halt.cancel();
+    node.halt.cancel();
     let ranks = async {
         tokio::select! {
             () = router.vacated() => {}
@@ -179,7 +171,7 @@ pub async fn serve(
         std::future::pending().await
     };
     tokio::select! {
-        _ = async { tokio::join!(workers.join_all(), ranks, probes.shutdown(), pool.shutdown()) } => {}
+        _ = async { tokio::join!(slots.end(), ranks, probes.shutdown(), pool.shutdown()) } => {}
         () = last_orders => {}
     }
     listening.shutdown().await;

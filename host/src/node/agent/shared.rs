@@ -12,10 +12,14 @@ use tallyho_core::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::disk::Disk;
+use super::{disk::Disk, monitor::Monitor};
 use crate::{
     node::device,
-    protocol::{agent::FromAgent, devices::SlotPlan, worker::RankSetup},
+    protocol::{
+        agent::FromAgent,
+        devices::{Inventory, SlotPlan},
+        worker::RankSetup,
+    },
 };
 
 /// Sends a message to the coordinator. It never blocks, and never fails: a lost link closes the orders.
@@ -35,11 +39,15 @@ pub struct Node {
     /// The outcomes that have been reported, until the coordinator has committed them.
     pub uncommitted: Mutex<HashMap<AttemptId, Case>>,
     pub launch: Launch,
+    pub inventory: Inventory,
+    pub monitor: Monitor,
     pub dir: RunDir,
     pub secrets: Secrets,
     pub disk: Arc<Disk>,
     pub numbering: device::Numbering,
     pub send: Uplink,
+    /// Once it is cancelled, the agent is leaving.
+    pub halt: CancellationToken,
     /// Once it is cancelled, nothing is waited for.
     pub kill: CancellationToken,
 }

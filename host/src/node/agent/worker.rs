@@ -5,18 +5,19 @@ use std::{
     future, io,
     os::unix::{fs::FileExt, process::ExitStatusExt},
     path::{Path, PathBuf},
+    sync::Arc,
     task::Poll,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
 use tallyho_core::{
-    model::{Code, Device, Problem},
+    model::{Code, Device, Memory, Problem},
     rundir::files,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Node;
+use super::{Node, monitor::Gauge};
 use crate::{
     node::{
         process::{Child, Countdown, Role, describe_exit, mark, tree},
@@ -24,6 +25,7 @@ use crate::{
     },
     protocol::{
         WireError,
+        devices::SlotPlan,
         worker::{Farewell, FrozenTask, Greeting, Reply, Setup, ToWorker},
     },
 };
@@ -68,6 +70,8 @@ pub struct Worker {
     pub devices: Vec<Device>,
     /// How many items it takes in one call.
     pub batch: u32,
+    /// None under `--mpi`, whose ranks are not the worker's descendants.
+    pub gauge: Option<Arc<Gauge>>,
     temporary: Option<PathBuf>,
     farewell: Option<Farewell>,
 }
@@ -77,6 +81,8 @@ pub enum NoWorker {
     Unfit(String),
     Refused(String),
     Died(String),
+    /// It was killed because the node's memory ran out.
+    OutOfMemory(String),
     Closed,
 }
 
@@ -84,6 +90,8 @@ pub enum NoWorker {
 pub struct Death {
     pub message: String,
     pub by_signal: bool,
+    /// What it held, if the monitor killed it.
+    pub stopped_at: Option<Memory>,
     pub farewell: Farewell,
     /// Its descendants that have been killed, and are still there.
     pub remains: Vec<u32>,
@@ -92,13 +100,14 @@ pub struct Death {
 impl Worker {
     pub async fn start(
         node: &Node,
+        plan: &SlotPlan,
         setup: &Setup,
         variables: &[(String, String)],
         log: &Log,
         close: &CancellationToken,
     ) -> Result<Self, NoWorker> {
-        let from = log.length();
-        let mut worker = Self::spawn(node, variables, log)
+        let (from, began) = (log.length(), Instant::now());
+        let mut worker = Self::spawn(node, plan, variables, log)
             .map_err(|error| NoWorker::Died(format!("cannot start a worker: {error}")))?;
         let setup = Setup { temporary: worker.temporary.clone(), ..setup.clone() };
         let greeting = async {
@@ -124,11 +133,16 @@ impl Worker {
             within(node, 1, worker.child.receiver.receive::<Greeting>()).await;
         }
         let death = worker.kill().await;
+        let by_kernel = death.stopped_at.is_none() && node.monitor.kernel_has_killed_since(began);
+        if (by_kernel || death.stopped_at.is_some()) && !close.is_cancelled() {
+            let why = node.monitor.explain(death.stopped_at, by_kernel);
+            return Err(NoWorker::OutOfMemory(format!("at its start, the worker ran {why}")));
+        }
         Err(failure
             .unwrap_or_else(|| NoWorker::Died(log.explain(format!("at its start, {}", death.message), from))))
     }
 
-    fn spawn(node: &Node, variables: &[(String, String)], log: &Log) -> io::Result<Self> {
+    fn spawn(node: &Node, plan: &SlotPlan, variables: &[(String, String)], log: &Log) -> io::Result<Self> {
         let (stdout, stderr, mark) = (log.0.try_clone()?, log.0.try_clone()?, node.launch.mark);
         let child = Child::spawn(Role::Worker, |command| {
             for name in &site::get().hidden {
@@ -138,7 +152,8 @@ impl Worker {
             command.env(mark::VARIABLE, mark.to_string());
         })?;
         let temporary = node.launch.job.program().map(|_| mark::make_temporary_folder(mark)).transpose()?;
-        Ok(Self { child, devices: Vec::new(), batch: 1, temporary, farewell: None })
+        let gauge = plan.ranks.is_empty().then(|| node.monitor.add(child.id(), plan, temporary.is_some()));
+        Ok(Self { child, devices: Vec::new(), batch: 1, gauge, temporary, farewell: None })
     }
 
     /// Adds to what [`flush`](Self::flush) writes.
@@ -212,7 +227,7 @@ impl Worker {
 
     /// Ends the worker and all that it started.
     pub async fn kill(self) -> Death {
-        let others = tree::stuck();
+        let (others, stopped_at) = (tree::stuck(), self.gauge.and_then(|gauge| gauge.close()));
         let (message, by_signal) = match self.child.end().await {
             Ok(_) if self.farewell.is_some() => ("the worker was sent SIGTERM".to_owned(), true),
             Ok(status) => (format!("the worker {}", describe_exit(status)), status.signal().is_some()),
@@ -220,7 +235,7 @@ impl Worker {
         };
         self.temporary.inspect(|folder| files::discard(folder));
         let remains = tree::stuck().difference(&others).copied().collect();
-        Death { message, by_signal, farewell: self.farewell.unwrap_or_default(), remains }
+        Death { message, by_signal, stopped_at, farewell: self.farewell.unwrap_or_default(), remains }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The probe process: answers one question about the GPUs, and exits.
 
+use std::{thread, time::Duration};
+
 use anyhow::ensure;
 use tallyho_compute::driver::{
     Context, Driver, Memory, Module, Ordinal, Shape, Staging, Unavailable, nvml, nvrtc::Nvrtc,
@@ -17,6 +19,11 @@ pub fn probe_main() -> anyhow::Result<()> {
         None => {}
         Some(Question::Gpus) => parent.send(&survey())?,
         Some(Question::Cards) => parent.send(&nvml::cards().unwrap_or_default())?,
+        Some(Question::Readings(uuids)) => nvml::watch(&uuids, |readings| {
+            let is_heard = parent.send(&readings).is_ok();
+            thread::sleep(Duration::from_millis(200));
+            is_heard
+        }),
         Some(Question::Compiler) => {
             let describe =
                 |Nvrtc { version, path, capabilities, .. }| Compiler { version, path, capabilities };

@@ -46,16 +46,28 @@ fn parse_list(text: &str) -> Option<Vec<usize>> {
     Some(cpus)
 }
 
+/// Takes so many of the `free` CPUs, those that are `near` first, unless there are too few.
+pub fn take(free: &mut Vec<usize>, near: &[usize], count: usize) -> Option<Vec<usize>> {
+    let mut taken = free.clone();
+    taken.sort_by_key(|cpu| !near.contains(cpu));
+    let taken = taken.get(..count)?.to_vec();
+    free.retain(|cpu| !taken.contains(cpu));
+    Some(taken)
+}
+
 /// A share of `usable` for each worker, given the CPUs that are `near` to each.
 ///
-/// Shares are disjoint whenever there are enough CPUs, and near whenever that holds for every worker.
+/// There must be a CPU for each. Shares are disjoint, and near whenever that holds for every worker.
 pub fn share(usable: &[usize], near: &[&[usize]]) -> Vec<Vec<usize>> {
-    let mut neighbours: BTreeMap<&[usize], Vec<usize>> = BTreeMap::new();
-    for (worker, &pool) in near.iter().enumerate() {
-        neighbours.entry(pool).or_default().push(worker);
+    let mut neighbours: BTreeMap<Vec<usize>, Vec<usize>> = BTreeMap::new();
+    for (worker, pool) in near.iter().enumerate() {
+        neighbours
+            .entry(pool.iter().copied().filter(|cpu| usable.contains(cpu)).collect())
+            .or_default()
+            .push(worker);
     }
     let mut seen = BTreeSet::new();
-    let fits = |(pool, workers): (&&[usize], &Vec<usize>)| {
+    let fits = |(pool, workers): (&Vec<usize>, &Vec<usize>)| {
         pool.len() >= workers.len() && pool.iter().all(|&cpu| seen.insert(cpu))
     };
     if !neighbours.iter().all(fits) {
@@ -63,19 +75,17 @@ pub fn share(usable: &[usize], near: &[&[usize]]) -> Vec<Vec<usize>> {
     }
     let mut shares = vec![Vec::new(); near.len()];
     for (pool, workers) in neighbours {
-        for (share, &worker) in split(pool, workers.len()).zip(&workers) {
+        for (share, &worker) in split(&pool, workers.len()).zip(&workers) {
             shares[worker] = share;
         }
     }
     shares
 }
 
-/// With more workers than CPUs each may use them all, as the kernel balances better than any fixed division.
 fn split(pool: &[usize], workers: usize) -> impl Iterator<Item = Vec<usize>> {
     (0..workers).map(move |worker| {
         let edge = |worker| worker * pool.len() / workers;
-        let mut share =
-            if workers > pool.len() { pool } else { &pool[edge(worker)..edge(worker + 1)] }.to_vec();
+        let mut share = pool[edge(worker)..edge(worker + 1)].to_vec();
         share.sort_unstable();
         share
     })
@@ -103,10 +113,5 @@ mod tests {
         assert_eq!(share(&[0, 1, 2, 3], &[&[0, 1, 2, 3], &[]]), [[0, 1], [2, 3]]);
         assert_eq!(share(&[0, 1, 2, 3], &[&[0, 1, 2], &[2, 3]]), [[0, 1], [2, 3]]);
         assert_eq!(share(&[0, 1, 2, 3], &[&[0], &[0]]), [[0, 1], [2, 3]]);
-    }
-
-    #[test]
-    fn more_workers_than_cpus_share_them_all() {
-        assert_eq!(share(&[0, 1], &[&[], &[], &[]]), [[0, 1], [0, 1], [0, 1]]);
     }
 }

@@ -4,49 +4,54 @@ use std::{env, path::PathBuf, thread};
 
 use anyhow::Context;
 use futures_util::future::join_all;
-use tallyho_compute::driver::{Gpu, Unavailable, VISIBLE_DEVICES, nvrtc::Target};
-use tallyho_core::{model::DeviceChoice, rundir::host_name};
+use tallyho_compute::driver::{Gpu, Unavailable, VISIBLE_DEVICES, nvml::Reading, nvrtc::Target};
+use tallyho_core::{
+    model::{DeviceChoice, Memory},
+    rundir::host_name,
+};
 
 use super::{
-    cpus,
+    cpus, neighbours,
     probe::{ask, cards},
 };
 use crate::{
-    node::site,
+    node::{memory::Limits, site},
     protocol::devices::{Compiler, Inventory, NodeGpu, Question, Survey},
 };
 
 /// Looks at this node. The driver is only ever started in a child, and not at all for [`DeviceChoice::Cpu`].
-pub async fn discover(choice: DeviceChoice) -> anyhow::Result<Inventory> {
+pub async fn discover(choice: DeviceChoice, memory: Option<Memory>) -> anyhow::Result<Inventory> {
     let cpus = cpus::usable().context("cannot tell which CPUs this process may use")?;
     let mut node = Inventory {
         host: host_name(),
         cpu_name: cpus::model_name(),
         cores: thread::available_parallelism().map_or(cpus.len(), usize::from),
         cpus,
+        pinned: Vec::new(),
+        memory: Limits::find().budget(memory),
         gpus: Vec::new(),
         missing: None,
         expects_gpus: false,
         driver: None,
         compiler: None,
     };
-    if choice == DeviceChoice::Cpu {
-        return Ok(node);
+    if choice != DeviceChoice::Cpu {
+        match survey(None).await {
+            Ok(survey) => node.add_gpus(survey).await,
+            Err(why) => node.add_survivors(why).await,
+        }
+        node.expects_gpus |= site::get().grants_gpus;
     }
-    match survey(None).await {
-        Ok(survey) => node.add_gpus(survey).await,
-        Err(why) => node.add_survivors(why).await,
-    }
-    node.expects_gpus |= site::get().grants_gpus;
     if !node.gpus.is_empty() {
-        node.compiler = Some(find_compiler().await);
+        node.compiler = Some(tokio::join!(find_compiler(), node.find_strangers()).0);
     }
+    neighbours::look(&mut node);
     Ok(node)
 }
 
 /// As [`discover`], but it looks for NVRTC even where there is no GPU.
 pub async fn diagnose() -> anyhow::Result<Inventory> {
-    let mut node = discover(DeviceChoice::Auto).await?;
+    let mut node = discover(DeviceChoice::Auto, None).await?;
     if node.compiler.is_none() {
         node.compiler = Some(find_compiler().await);
     }
@@ -64,6 +69,21 @@ impl Inventory {
             Target::choose(compiler.version, &compiler.capabilities, driver, found.gpu.capability)
         };
         self.gpus.iter().find_map(|found| target(found).err())
+    }
+
+    async fn find_strangers(&mut self) {
+        let uuids = self.gpus.iter().map(|found| found.gpu.uuid.clone()).collect();
+        for reading in ask::<Vec<Reading>>(Question::Readings(uuids), None).await.unwrap_or_default() {
+            let Some(process) = reading.processes.iter().flatten().max_by_key(|process| process.memory)
+            else {
+                continue;
+            };
+            let holding =
+                process.memory.map(|bytes| format!(", which holds {}", Memory(bytes))).unwrap_or_default();
+            if let Some(found) = self.gpus.iter_mut().find(|found| found.gpu.uuid == reading.uuid) {
+                found.stranger = Some(format!("process {}{holding}", process.id));
+            }
+        }
     }
 
     /// One broken GPU keeps the driver from starting for any, so each is tried by itself.
@@ -111,7 +131,7 @@ impl Inventory {
         for gpu in gpus {
             if self.gpus.iter().all(|known| known.gpu.uuid != gpu.uuid) {
                 let near = gpu.pci_address.as_ref().map(|address| cpus::near(address, &self.cpus));
-                self.gpus.push(NodeGpu { gpu, near: near.unwrap_or_default() });
+                self.gpus.push(NodeGpu { gpu, near: near.unwrap_or_default(), stranger: None });
             }
         }
     }

@@ -1,132 +1,158 @@
-//! Decides how many workers there are, and which devices and CPUs each gets.
+//! Settles how densely workers sit on the nodes, and shows the slots that a long queue would get.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tallyho_core::model::{Code, Device, DeviceChoice, DeviceKind, Problem, Refusal, Settings, text::count};
+use tallyho_core::{
+    model::{Code, DeviceChoice, DeviceKind, Gpus, Need, PerItem, Problem, Refusal, Settings, text::count},
+    schedule::{Allocator, Company, Demand, Density, Seat},
+};
 
-use super::{binding::as_device, cpus};
-use crate::protocol::devices::{Inventory, NodeGpu, SlotPlan};
+use super::seating::misfit;
+use crate::protocol::devices::{Inventory, SlotPlan};
 
 /// More than this on one node is taken for a slip of the finger.
 const MOST_WORKERS_A_NODE: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Placement {
-    /// Never empty. Nodes take turns, and every device comes once before any comes again.
+    /// It has the nodes, in their order.
+    pub allocator: Allocator,
+    /// For items with the need that all have. Never empty. Nodes take turns, and every device comes once before any
+    /// comes again.
     pub slots: Vec<SlotPlan>,
     /// What was chosen and why, as a line for the user.
     pub note: String,
-    /// GPUs that more than one node claims. Only the first claim has a slot.
+    /// GPUs that more than one node claims.
     pub problems: Vec<Problem>,
     /// Why these slots cannot run a workload's kernels: one has a GPU but no NVRTC that suits it.
     pub kernel_refusal: Option<Refusal>,
 }
 
-/// What one worker has to itself unless there are more workers than these: a core, or an item's GPUs.
-#[derive(Clone, Copy)]
-struct Unit<'a> {
-    node: usize,
-    gpus: &'a [&'a NodeGpu],
+impl Placement {
+    pub fn could_hold(&self, need: Need) -> bool {
+        self.allocator.roomiest_for(self.allocator.density.shape(need, Company::ANY)).is_some()
+    }
 }
 
 pub fn place(nodes: &[Inventory], settings: &Settings) -> Result<Placement, Refusal> {
-    let (gpus, problems) = claim_gpus(nodes, settings.device);
-    let on_gpus = gpus.iter().any(|node| !node.is_empty());
-    let units = if on_gpus { gpu_units(&gpus, settings)? } else { cpu_units(nodes, settings)? };
-    let wanted = worker_count(units.len(), nodes.len(), settings)?;
-    let is_shareable = |unit: &Unit| unit.gpus.iter().all(|found| !found.gpu.is_exclusive);
-    let workers =
-        (0..wanted).filter(|&worker| worker < units.len() || is_shareable(&units[worker % units.len()]));
-    let workers = Vec::from_iter(workers);
-    let unit_of = |worker: &usize| units[worker % units.len()];
-
-    let mut shares: Vec<_> = (nodes.iter().enumerate())
-        .map(|(index, node)| {
-            let own = workers.iter().map(unit_of).filter(|unit| unit.node == index);
-            let near: Vec<&[usize]> =
-                own.map(|unit| unit.gpus.first().map_or(&[][..], |gpu| &gpu.near)).collect();
-            cpus::share(&node.cpus, &near).into_iter()
-        })
-        .collect();
-    let slots: Vec<SlotPlan> = (workers.iter())
-        .map(|worker| {
-            let unit = unit_of(worker);
-            let is_shared = on_gpus && is_shareable(&unit);
-            let sharers = if is_shared { (wanted - worker % units.len()).div_ceil(units.len()) } else { 1 };
-            let cpus = shares[unit.node].next().unwrap_or_default();
-            SlotPlan {
-                node: unit.node,
-                devices: unit.devices(&nodes[unit.node]),
-                cpus,
-                sharers: sharers as u32,
-                ranks: Vec::new(),
-            }
-        })
-        .collect();
-    let mut note = describe(nodes, &slots, gpus.iter().map(Vec::len).sum());
-    if slots.len() < wanted {
-        note += &format!("; not {wanted}, as a GPU in exclusive mode takes only one");
+    let (density, need) = (density(nodes, settings)?, settings.common_need());
+    let mut allocator = Allocator::new(density);
+    for node in nodes {
+        allocator.add_node(node.offer(density));
     }
-    note.extend(crowding(nodes, &slots));
-    Ok(Placement { kernel_refusal: kernel_refusal(nodes, &slots), slots, note, problems })
+    let (shape, wanted) = (density.shape(need, Company::ANY), MOST_WORKERS_A_NODE * nodes.len());
+    let layout = allocator.lay_out(&[Demand { shape, wanted, tenants: Vec::new() }], &[]);
+    if layout.opened.is_empty() {
+        return Err(misfit("each item", need, nodes));
+    }
+    let seats = || layout.opened.iter().map(|(_, seat)| seat);
+    let furnish = |(at, node): (usize, &Inventory)| {
+        node.furnish(&Vec::from_iter(seats().filter(|seat| seat.node == at)), &[], layout.crowds[at])
+            .into_iter()
+    };
+    let mut plans = Vec::from_iter(nodes.iter().enumerate().map(furnish));
+    let slots = Vec::from_iter(seats().filter_map(|seat| plans[seat.node].next()));
+
+    let mut note = describe(nodes, &slots, settings, density);
+    let is_exclusive = |seat: &Seat| seat.portion.share != seat.shape.portion.share;
+    if seats().any(is_exclusive) {
+        note += "; a GPU in exclusive mode takes only one";
+    } else if let Some(workers) =
+        settings.workers.filter(|&it| slots.len() < it as usize && !settings.has_mixed_needs())
+    {
+        note += &format!("; not {workers}, as each needs {need}");
+    }
+    note.extend(crowding(nodes, &slots).filter(|_| !settings.has_mixed_needs()));
+    let problems = duplicates(nodes.iter().filter(|_| density.on_gpus));
+    Ok(Placement { kernel_refusal: kernel_refusal(nodes, &slots), allocator, slots, note, problems })
 }
 
-impl Unit<'_> {
-    fn devices(&self, node: &Inventory) -> Vec<Device> {
-        if self.gpus.is_empty() {
-            let (host, name) = (node.host.clone(), node.cpu_name.clone());
-            return vec![Device { host, kind: DeviceKind::Cpu, uuid: None, name }];
-        }
-        self.gpus.iter().map(|found| as_device(&node.host, &found.gpu)).collect()
-    }
-}
-
-/// Each node's GPUs, less those that an earlier node has.
-fn claim_gpus(nodes: &[Inventory], choice: DeviceChoice) -> (Vec<Vec<&NodeGpu>>, Vec<Problem>) {
-    let (mut claimed, mut problems) = (vec![Vec::new(); nodes.len()], Vec::new());
-    let mut owners = BTreeMap::new();
-    for (index, node) in nodes.iter().enumerate().filter(|_| choice != DeviceChoice::Cpu) {
-        for found in &node.gpus {
-            let (uuid, host) = (&found.gpu.uuid, &node.host);
-            match *owners.entry(uuid).or_insert(index) {
-                owner if owner == index => claimed[index].push(found),
-                owner => problems.push(Problem::error(
-                    Code::DeviceDuplicate,
-                    format!(
-                        "{uuid} was given both to agent {owner} on {} and to agent {index} on {host}",
-                        nodes[owner].host
-                    ),
-                )),
+pub fn duplicates<'a>(nodes: impl Iterator<Item = &'a Inventory>) -> Vec<Problem> {
+    let (mut owners, mut problems) = (BTreeMap::new(), Vec::new());
+    for (index, Inventory { host, gpus, .. }) in nodes.enumerate() {
+        for uuid in gpus.iter().map(|found| &found.gpu.uuid) {
+            if let Some((owner, first)) = owners.insert(uuid, (index, host)) {
+                let message = format!(
+                    "{uuid} was given both to agent {owner} on {first} and to agent {index} on {host}"
+                );
+                problems.push(Problem::error(Code::DeviceDuplicate, message));
             }
         }
     }
-    (claimed, problems)
+    problems
 }
 
-fn gpu_units<'a>(gpus: &'a [Vec<&'a NodeGpu>], settings: &Settings) -> Result<Vec<Unit<'a>>, Refusal> {
-    let each = settings.gpus_per_item.unwrap_or(1).max(1) as usize;
-    if each > 1 && gpus.iter().flatten().any(|found| found.gpu.is_slice()) {
+fn density(nodes: &[Inventory], settings: &Settings) -> Result<Density, Refusal> {
+    let need = settings.common_need();
+    let wants_none = settings.device == DeviceChoice::Cpu || need.gpus == Some(Gpus::NONE);
+    let on_gpus = !wants_none && nodes.iter().any(|node| !node.gpus.is_empty());
+    let units =
+        if on_gpus { gpu_units(nodes, need.gpus.unwrap_or(Gpus::ONE))? } else { cpu_units(nodes, settings)? };
+    if settings.workers.is_some_and(|workers| workers as usize > MOST_WORKERS_A_NODE * nodes.len()) {
+        let workers = count(settings.workers.unwrap_or(0), "worker");
+        return Err(Refusal::new(format!(
+            "{workers} are too many: a node takes at most {MOST_WORKERS_A_NODE}"
+        )));
+    }
+    let gives_shares = settings.gives_gpu_shares();
+    let sharers = match (settings.workers_per_gpu, settings.workers) {
+        (Some(_), _) if gives_shares => {
+            return Err(Refusal::new(
+                "--workers-per-gpu and this --gpus-per-item both say how GPUs are shared",
+            )
+            .hint("give only one of the two"));
+        }
+        (Some(each), _) if each as usize > MOST_WORKERS_A_NODE => {
+            let message = format!("{each} workers are too many: a node takes at most {MOST_WORKERS_A_NODE}");
+            return Err(Refusal::new(message));
+        }
+        (Some(each), Some(workers)) if workers > units.saturating_mul(each) => {
+            let room = units * each;
+            let message =
+                format!("--workers is {workers}, but --workers-per-gpu {each} leaves room for only {room}");
+            return Err(Refusal::new(message).hint("give only one of the two"));
+        }
+        (Some(each), _) => each,
+        (None, Some(workers)) if !gives_shares => workers.div_ceil(units.max(1)),
+        (None, _) => 1,
+    };
+    Ok(Density { on_gpus, sharers, most_workers: settings.workers.unwrap_or(u32::MAX) })
+}
+
+/// How many items could have `each` to themselves.
+fn gpu_units(nodes: &[Inventory], each: Gpus) -> Result<u32, Refusal> {
+    let each = each.count() as usize;
+    if each > 1 && nodes.iter().flat_map(|node| &node.gpus).any(|found| found.gpu.is_slice()) {
         let message =
             format!("--gpus-per-item {each} cannot be met by MIG slices, as a process may see only one");
         return Err(Refusal::new(message).hint("name only whole GPUs in CUDA_VISIBLE_DEVICES"));
     }
-    let units = in_turns(gpus.len(), |node, turn| gpus[node].chunks_exact(each).nth(turn));
-    if units.is_empty() {
-        let most = gpus.iter().map(Vec::len).max().unwrap_or(0);
+    let most = nodes.iter().map(|node| node.gpus.len()).max().unwrap_or(0);
+    if most < each {
         let message = format!("--gpus-per-item is {each}, but no node has more than {}", count(most, "GPU"));
         return Err(Refusal::new(message).hint("`tallyho devices` lists the GPUs that can be used"));
     }
-    Ok(units)
+    Ok(nodes.iter().map(|node| (node.gpus.len() / each) as u32).sum())
 }
 
-fn cpu_units(nodes: &[Inventory], settings: &Settings) -> Result<Vec<Unit<'static>>, Refusal> {
+fn cpu_units(nodes: &[Inventory], settings: &Settings) -> Result<u32, Refusal> {
+    let wants_none = settings.gpus_per_item == Some(PerItem::Same(Gpus::NONE));
+    // Where a field holds the need, an item that does need a GPU is refused by name.
+    let is_by_field = settings.gpus_per_item.as_ref().is_some_and(|it| it.field().is_some());
     let needs_gpus = [
         ("--device cuda", settings.device == DeviceChoice::Cuda),
-        ("--gpus-per-item", settings.gpus_per_item.is_some()),
+        (
+            "--gpus-per-item",
+            settings.gpus_per_item.is_some()
+                && !wants_none
+                && (!is_by_field || settings.device == DeviceChoice::Cpu),
+        ),
         ("--workers-per-gpu", settings.workers_per_gpu.is_some()),
     ];
     let Some((flag, _)) = needs_gpus.into_iter().find(|&(_, given)| given) else {
-        let broken = nodes.iter().filter(|node| node.expects_gpus && settings.device == DeviceChoice::Auto);
+        let broken = nodes
+            .iter()
+            .filter(|node| node.expects_gpus && settings.device == DeviceChoice::Auto && !wants_none);
         if let Some((host, why)) = broken.filter_map(|node| Some((&node.host, node.missing.as_ref()?))).next()
         {
             return Err(Refusal::new(format!(
@@ -135,10 +161,11 @@ fn cpu_units(nodes: &[Inventory], settings: &Settings) -> Result<Vec<Unit<'stati
             ))
             .hint(format!("{}; to work on the CPU, add --device cpu", why.remedy)));
         }
-        return Ok(in_turns(nodes.len(), |node, turn| (turn < nodes[node].cores.max(1)).then_some(&[][..])));
+        return Ok(nodes.iter().map(|node| node.cores.max(1) as u32).sum());
     };
-    if settings.device == DeviceChoice::Cpu {
-        let refusal = Refusal::new(format!("{flag} has no meaning with --device cpu"));
+    if settings.device == DeviceChoice::Cpu || wants_none {
+        let other = if wants_none { "--gpus-per-item 0" } else { "--device cpu" };
+        let refusal = Refusal::new(format!("{flag} has no meaning with {other}"));
         return Err(refusal.hint("leave one of them out; --workers sets the number of workers on a CPU"));
     }
     Err(match nodes.iter().find_map(|node| Some((&node.host, node.missing.as_ref()?))) {
@@ -148,42 +175,19 @@ fn cpu_units(nodes: &[Inventory], settings: &Settings) -> Result<Vec<Unit<'stati
     })
 }
 
-/// Each node's first unit, then each node's second, and so on. `unit` gives its GPUs, if there is such a unit.
-fn in_turns<'a>(nodes: usize, unit: impl Fn(usize, usize) -> Option<&'a [&'a NodeGpu]>) -> Vec<Unit<'a>> {
-    let round =
-        |turn| (0..nodes).filter_map(|node| Some(Unit { node, gpus: unit(node, turn)? })).collect::<Vec<_>>();
-    (0..).map(round).take_while(|round| !round.is_empty()).flatten().collect()
-}
-
-fn worker_count(units: usize, nodes: usize, settings: &Settings) -> Result<usize, Refusal> {
-    let room = units * settings.workers_per_gpu.unwrap_or(1) as usize;
-    let workers = settings.workers.map_or(room, |workers| workers as usize);
-    if units == 0 || workers == 0 {
-        return Err(Refusal::new("there would be no worker"));
-    }
-    if let Some(each) = settings.workers_per_gpu.filter(|_| workers > room) {
-        let message =
-            format!("--workers is {workers}, but --workers-per-gpu {each} leaves room for only {room}");
-        return Err(Refusal::new(message).hint("give only one of the two"));
-    }
-    if workers > MOST_WORKERS_A_NODE * nodes {
-        let message = format!("{workers} workers are too many: a node takes at most {MOST_WORKERS_A_NODE}");
-        return Err(Refusal::new(message));
-    }
-    Ok(workers)
-}
-
-/// `found` is the number of GPUs that could have been used.
-fn describe(nodes: &[Inventory], slots: &[SlotPlan], found: usize) -> String {
-    let workers = count(slots.len(), "worker");
+fn describe(nodes: &[Inventory], slots: &[SlotPlan], settings: &Settings, density: Density) -> String {
+    let workers =
+        if settings.has_mixed_needs() { "workers by need".into() } else { count(slots.len(), "worker") };
     let devices = || slots.iter().flat_map(|slot| &slot.devices);
-    let mut note = if found == 0 {
-        format!("{workers} on the CPU")
-    } else {
+    let mut note = if density.on_gpus {
+        let found: usize = nodes.iter().map(|node| node.gpus.len()).sum();
         let used = devices().map(|device| &device.uuid).collect::<BTreeSet<_>>().len();
         let names = Vec::from_iter(devices().map(|device| &*device.name).collect::<BTreeSet<_>>()).join(", ");
-        let part = if used < found { format!("{used} of ") } else { String::new() };
+        let part =
+            if used < found && !settings.has_mixed_needs() { format!("{used} of ") } else { String::new() };
         format!("{workers} on {part}{} ({names})", count(found, "GPU"))
+    } else {
+        format!("{workers} on the CPU")
     };
     if nodes.len() > 1 {
         note += &format!(
@@ -192,7 +196,7 @@ fn describe(nodes: &[Inventory], slots: &[SlotPlan], found: usize) -> String {
         );
     }
     match nodes.iter().find_map(|node| Some((&node.host, &node.missing.as_ref()?.reason))) {
-        Some((_, reason)) if found == 0 => format!("{note}, as {reason}"),
+        Some((_, reason)) if !density.on_gpus => format!("{note}, as {reason}"),
         Some((host, reason)) => format!("{note}; on {host}, {reason}"),
         None => note,
     }

@@ -52,6 +52,15 @@ pub(super) async fn cards() -> Vec<nvml::Card> {
     ask(Question::Cards, None).await.unwrap_or_default()
 }
 
+/// Shows `take` what NVML says of these GPUs, several times a second, for as long as it answers.
+pub async fn watch(uuids: Vec<String>, take: impl Fn(Vec<nvml::Reading>)) {
+    let Ok(mut child) = Child::spawn(Role::Probe, |_| ()) else { return };
+    let _ = child.sender.send(&Question::Readings(uuids)).await;
+    while let Ok(Some(readings)) = child.receiver.receive().await {
+        take(readings);
+    }
+}
+
 /// Whether a fresh process can use this device: it must copy to it, run a kernel and get the right result.
 pub async fn probe(device: &Device) -> Result<(), String> {
     let Some(uuid) = &device.uuid else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! Gathers places for single workers into slots for the ranks of an MPI program.
 
-use tallyho_core::model::{Refusal, Settings, text::count};
+use tallyho_core::model::{Portion, Refusal, Settings, text::count};
 
 use super::{Placement, place};
 use crate::protocol::devices::{Inventory, SlotPlan};
@@ -57,8 +57,7 @@ fn slot(ranks: Vec<SlotPlan>) -> SlotPlan {
             devices.push(device.clone());
         }
     }
-    let SlotPlan { node, cpus, sharers, .. } = ranks[0].clone();
-    SlotPlan { node, devices, cpus, sharers, ranks }
+    SlotPlan { devices, portion: Portion::default(), ranks: ranks.clone(), ..ranks[0].clone() }
 }
 
 #[cfg(test)]
@@ -67,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_slot_spans_nodes_only_with_what_is_left_over() {
-        let place = |node| SlotPlan { node, devices: vec![], cpus: vec![], sharers: 1, ranks: vec![] };
+        let place = |node| SlotPlan { node, ..SlotPlan::default() };
         let packed = pack([0, 1, 2, 0, 1, 0, 1, 0, 0].map(place).into(), 2);
         let nodes = Vec::from_iter(packed.iter().map(|group| [group[0].node, group[1].node]));
         assert_eq!(nodes, [[0, 0], [1, 1], [0, 0], [0, 1]]);

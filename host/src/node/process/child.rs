@@ -50,6 +50,10 @@ impl Child {
         })
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id().unwrap_or_default()
+    }
+
     /// Kills the child and all that it started. A child that was already dying keeps its own status.
     pub async fn end(mut self) -> io::Result<ExitStatus> {
         if let Some(group) = self.process.id().and_then(|id| Pid::from_raw(id.cast_signed())) {

@@ -8,6 +8,7 @@ mod role;
 mod socket;
 pub mod table;
 pub mod tree;
+pub mod usage;
 
 pub use child::{Child, describe_exit, ignore_warnings};
 pub use countdown::{Countdown, Stopwatch};

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fmt, fs, io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -27,6 +28,8 @@ pub struct Process {
     pub ignores_term: bool,
     /// It has been killed, or has begun to exit.
     pub is_dying: bool,
+    /// The CPU time of the children that it has waited for.
+    pub reaped_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +63,9 @@ impl Process {
             parent: field(4)? as u32,
             session: field(6).unwrap_or(0) as u32,
             state,
+            reaped_time: Duration::from_millis(
+                (field(16)? + field(17)?) * 1000 / rustix::param::clock_ticks_per_second(),
+            ),
             is_fork: field(9)? & FORKED_ONLY != 0,
             catches_term: field(34)? & 1 << (libc::SIGTERM - 1) != 0,
             ignores_term: field(33)? & 1 << (libc::SIGTERM - 1) != 0,
@@ -116,6 +122,12 @@ pub fn children(parent: u32) -> BTreeSet<u32> {
 
 /// The descendants of `root` that have not exited, each after its parent.
 pub fn descendants(root: u32) -> Vec<Process> {
+    let mut all = descendants_with_unreaped(root);
+    all.retain(|process| process.state != State::Exited);
+    all
+}
+
+pub fn descendants_with_unreaped(root: u32) -> Vec<Process> {
     let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
     // One whose parent exits during the search may move up to `root`, so that is asked again.
     for _ in 0..100 {
@@ -125,7 +137,7 @@ pub fn descendants(root: u32) -> Vec<Process> {
         }
         while let Some(id) = waiting.pop() {
             if seen.insert(id) {
-                found.extend(Process::read(id).ok().filter(|process| process.state != State::Exited));
+                found.extend(Process::read(id).ok());
                 waiting.extend(children(id));
             }
         }

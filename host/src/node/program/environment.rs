@@ -9,7 +9,7 @@ use std::{
 };
 
 use tallyho_core::{
-    model::{DEVICE_ORDER, DeviceUuid, Refusal},
+    model::{DEVICE_ORDER, DeviceUuid, Gpus, Refusal},
     rundir::files,
 };
 
@@ -59,6 +59,12 @@ impl Environment {
             this.set(DEVICE_ORDER.0, DEVICE_ORDER.1);
         }
         this
+    }
+
+    /// Nothing holds a program to its share, so it is told.
+    pub fn with_gpu_share(mut self, share: Gpus) -> Self {
+        self.set("TALLYHO_GPU_SHARE", share.to_string());
+        self
     }
 
     /// The same for a rank of an MPI program, which sees only its own GPU.

@@ -35,8 +35,8 @@ pub fn start(workload: &Workload, setup: &Setup) -> anyhow::Result<Box<dyn Runne
     let is_on_gpu = setup.devices.iter().any(|device| device.kind == DeviceKind::Cuda);
     let devices = if is_on_gpu { device::bound_devices(&setup.devices)? } else { setup.devices.clone() };
     ensure!(devices.len() == 1, "a workload runs on one GPU, but its worker sees {}", devices.len());
-    let sharers = is_on_gpu.then_some(setup.sharers);
-    instance.state().compute = Some(Compute::open(sharers, &description.cuda_sources)?);
+    let share = is_on_gpu.then_some(setup.share.into());
+    instance.state().compute = Some(Compute::open(share, setup.memory, &description.cuda_sources)?);
     Ok(Box::new(Component {
         name,
         options: serde_json::to_string(&setup.options)?,
@@ -69,6 +69,8 @@ impl Component {
 
         let state = self.instance.state();
         let device = state.compute.as_mut().map_or(Ok(()), |compute| compute.end_attempt(&mut state.spans));
+        let lacked_gpu_memory =
+            state.compute.as_mut().is_some_and(|compute| compute.backend.take_gpu_shortage());
         let (warnings, wrote_files) = (mem::take(&mut state.warnings), state.access.has_written());
         let (timings, spans) = mem::replace(&mut state.spans, Spans::start(false)).finish();
         if answer.is_err() {
@@ -76,8 +78,15 @@ impl Component {
         }
         let broken = self.instance.compute().is_some_and(Compute::is_broken);
         let replace_worker = broken || matches!(answer, Err(Fault::Host(_)));
-        let mut report =
-            Report { timings, spans, warnings, replace_worker, wrote_files, ..Report::default() };
+        let mut report = Report {
+            timings,
+            spans,
+            warnings,
+            replace_worker,
+            wrote_files,
+            lacked_gpu_memory,
+            ..Report::default()
+        };
 
         // A device fault comes first: whatever the guest made of it is only its echo.
         match device.and_then(|()| self.record(answer)).and_then(|text| Record::parse(text.as_bytes())) {

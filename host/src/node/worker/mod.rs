@@ -2,6 +2,7 @@
 
 mod component;
 mod inputs;
+mod meter;
 mod program;
 mod runner;
 
@@ -9,6 +10,7 @@ use std::{collections::VecDeque, fs, io, os::unix::net::UnixStream, time::Instan
 
 use inputs::Inputs;
 use jiff::Timestamp;
+use meter::Meter;
 pub use program::{RankPlace, rank_main};
 use runner::Runner;
 use rustix::fs::SeekFrom;
@@ -30,6 +32,7 @@ pub fn main() -> anyhow::Result<()> {
             return Ok(());
         }
     };
+    let mut meter = Meter::start(&setup.job);
     agent.send(&Greeting::Ready { devices: runner.devices(), batch: runner.batch() })?;
 
     let (mut inputs, mut waiting, mut is_spent) = (Inputs::new(&setup), VecDeque::new(), false);
@@ -50,14 +53,21 @@ pub fn main() -> anyhow::Result<()> {
         let reports = call(&mut *runner, &tasks, &mut inputs);
         // The attempts of a batch have equal shares of its time, one after another.
         let share = began.elapsed() / tasks.len().max(1) as u32;
+        let usage = meter.read(tasks.len());
         let logged = rustix::fs::seek(io::stderr(), SeekFrom::End(0))?;
-        is_spent = reports.iter().any(|report| report.replace_worker);
+        // The next try is to find nothing left of this one.
+        let lacked_memory = |report: &Report| {
+            !report.lacked_gpu_memory
+                && report.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Memory)
+        };
+        is_spent = reports.iter().any(|report| report.replace_worker || lacked_memory(report));
         for (report, left) in reports.into_iter().zip((0..tasks.len()).rev()) {
             let (wall_sec, replace_worker) = (share.as_micros() as f64 / 1e6, is_spent && left == 0);
             agent.send(&Reply::Report(Box::new(Report {
                 started_at,
                 wall_sec,
                 logged,
+                usage,
                 replace_worker,
                 ..report
             })))?;
@@ -68,6 +78,8 @@ pub fn main() -> anyhow::Result<()> {
 
 fn start(setup: &Setup, agent: &UnixStream) -> anyhow::Result<Box<dyn Runner>> {
     bind_to_cpus(&setup.cpus);
+    // If the kernel must kill for memory, it is to take an item and not the run.
+    let _ = fs::write("/proc/self/oom_score_adj", "500");
     fs::create_dir_all(&setup.scratch)?;
     match &setup.job {
         Job::Workload(workload) => component::start(workload, setup),

@@ -23,12 +23,12 @@ use tallyho_core::{
 
 use super::Task;
 use crate::{
-    coordinator::{self, Conclusion, TermPlan},
+    coordinator::{self, Conclusion},
     launch::{
         TimeLimit,
         slurm::{BatchJob, Options, SetupFile, Standing, Start, Submission},
     },
-    run::{Closing, Exit, Resume, source::OnEdits, work::ProgramCheck},
+    run::{Closing, Exit, Resume, resume::Planned, source::OnEdits, work::ProgramCheck},
 };
 
 /// The most time that is kept back from the last items for ending the term and requeueing.
@@ -111,11 +111,11 @@ impl InJob {
             tracing::info!("job {} has been cancelled", job.id);
             return Ok(Exit::Incomplete);
         }
-        let plan = plan(&resume, &run, first_term)?;
+        let planned = plan(&resume, &run, first_term)?;
         let (left, margin) = (job.standing().time_left, (self.drain / 2).min(CLOSING));
-        let limit = TimeLimit { job: job.clone(), left, margin, grace: plan.settings.grace() };
+        let limit = TimeLimit { job: job.clone(), left, margin, grace: planned.plan.settings.grace() };
         let saved = checkpoints(&run);
-        let conclusion = resume.conduct(run, plan, Some(limit))?;
+        let conclusion = resume.conduct(run, planned, Some(limit))?;
         // First, as Slurm may be about to kill this process.
         let requeued = out_of_time(job, &conclusion).map(|standing| {
             let run = &conclusion.run;
@@ -215,16 +215,19 @@ fn take_over(resume: &Resume, former: Option<Start>) -> anyhow::Result<Run> {
 }
 
 /// What is asked for once, like `--redo` and `--limit`, is not done anew at each start.
-fn plan(resume: &Resume, run: &Run, first_term: Term) -> anyhow::Result<TermPlan> {
+fn plan(resume: &Resume, run: &Run, first_term: Term) -> anyhow::Result<Planned> {
     // A start that opened no slot may have been killed before it had recorded all that.
     if run.ledger.slots.last_key_value().is_none_or(|(&(term, _), _)| term < first_term) {
         let kind = if run.ledger.terms.is_empty() { TermKind::Run } else { TermKind::Resume };
         let resume = Resume { on_edits: OnEdits::Mention, ..resume.clone() };
-        return Ok(TermPlan { kind, ..resume.plan(run, ProgramCheck::Now)?.plan });
+        let mut planned = resume.plan(run, ProgramCheck::Now)?;
+        planned.plan.kind = kind;
+        return Ok(planned);
     }
     let plain =
         Resume { on_edits: OnEdits::Ignore, ..Resume::plain(&resume.dir, &resume.work, &resume.launcher) };
-    let plan = plain.plan(run, ProgramCheck::Now)?.plan;
-    let limit = plan.limit.map(|limit| limit.saturating_sub(finished_since(run, first_term)));
-    Ok(TermPlan { limit, profile_first: None, ..plan })
+    let mut planned = plain.plan(run, ProgramCheck::Now)?;
+    let limit = planned.plan.limit.map(|limit| limit.saturating_sub(finished_since(run, first_term)));
+    (planned.plan.limit, planned.plan.profile_first) = (limit, None);
+    Ok(planned)
 }

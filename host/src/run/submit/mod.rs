@@ -14,7 +14,7 @@ pub use job::InJob;
 pub use order::Submit;
 use tallyho_core::{
     ledger::Run,
-    model::{DeviceChoice, Refusal},
+    model::{DeviceChoice, Gpus, Refusal},
     rundir::RunDir,
 };
 pub use task::Task;
@@ -148,7 +148,7 @@ impl Submit {
         if settings.device == DeviceChoice::Cuda && !new.options.asks_for_gpus() {
             tracing::warn!("--device cuda needs GPUs, and the job asks for none; see --gpus-per-node");
         }
-        match settings.gpus_per_item.zip(new.options.gpus_per_node()) {
+        match settings.common_need().gpus.map(Gpus::count).zip(new.options.gpus_per_node()) {
             Some((each, most)) if each > most => {
                 Err(Refusal::new(format!("--gpus-per-item is {each}, but a node is to have only {most}"))
                     .into())

@@ -4,6 +4,7 @@
 
 mod distribution;
 mod durations;
+mod loads;
 mod pictures;
 mod provenance;
 mod rules;
@@ -18,14 +19,14 @@ use survey::Survey;
 use table::Table;
 use tallyho_core::{
     ledger::{Run, Summary},
-    model::{Digest, VERSION, text},
+    model::{Digest, Memory, VERSION, text},
 };
 
 use super::{
     Life, State, advice,
     causes::{self, Cause, Causes},
     closing::{self, PAGE},
-    words,
+    sizing, words,
 };
 
 const SCRIPT: &str = include_str!("page.js");
@@ -61,6 +62,9 @@ pub fn render(run: &Run, summary: &Summary, causes: &Causes, life: &Life) -> any
         durations => Serde(&durations),
         provenance => Serde(provenance::of(run, summary, &survey.nodes)),
         timeline => Serde(survey.timeline.draw()),
+        loads => Serde(survey.loads.draw()),
+        peaks => Serde(survey.peaks.chart("Peak memory of an item".into(), |bytes| Memory(bytes as u64).to_string())),
+        sizing => sizing::lines(run),
         has_pictures => survey.pictures.count > 0,
     };
     let page = templates.render_named_str(PAGE, include_str!("page.html"), page)?;

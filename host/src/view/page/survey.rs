@@ -15,7 +15,7 @@ use tallyho_core::{
     },
 };
 
-use super::{distribution::Distribution, pictures::Candidates, timeline::Timeline};
+use super::{distribution::Distribution, loads::Loads, pictures::Candidates, timeline::Timeline};
 use crate::view::{self, facts, trace::End, words};
 
 const MOST_FIELDS: usize = 48;
@@ -26,12 +26,15 @@ const SHORT_LIST: usize = 6;
 
 pub struct Survey {
     pub timeline: Timeline,
+    pub loads: Loads,
     /// The facts of each host.
     pub nodes: BTreeMap<String, String>,
     starts: HashMap<AttemptId, i64>,
     /// Of current outcomes, like all that follows.
     pub durations: Distribution,
     pub wall_sec: f64,
+    /// In bytes.
+    pub peaks: Distribution,
     /// The slowest, with their microseconds.
     pub slowest: BinaryHeap<Reverse<(u64, ItemIndex)>>,
     pub phases: BTreeMap<String, f64>,
@@ -43,14 +46,16 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(run: &Run, is_live: bool) -> anyhow::Result<Self> {
-        let (durations, slowest, phases, fields, pictures, nodes, starts) = Default::default();
+        let (durations, slowest, phases, fields, pictures, nodes, starts, loads, peaks) = Default::default();
         let (timeline, wall_sec, has_more_fields) = (Timeline::new(run), 0.0, false);
         let mut survey = Self {
             timeline,
+            loads,
             nodes,
             starts,
             durations,
             wall_sec,
+            peaks,
             slowest,
             phases,
             fields,
@@ -70,7 +75,13 @@ impl Survey {
 
     fn see(&mut self, run: &Run, Entry { place, at, event }: Entry) {
         match event {
-            Event::Node { host, facts } => {
+            Event::Load(load) => {
+                let node = run.ledger.terms.get(&place.term).and_then(|term| term.nodes.get(&load.host));
+                if let Some((node, columns)) = node.zip(self.timeline.columns(place.term, at, load.seconds)) {
+                    self.loads.add(&load, node, columns);
+                }
+            }
+            Event::Node { host, facts, .. } => {
                 let facts = facts::of_node(&facts).map(|(name, value)| format!("{name}: {value}"));
                 let facts = Vec::from_iter(facts).join("; ");
                 // A term that only judges does not look for GPUs, and so knows less.
@@ -116,6 +127,7 @@ impl Survey {
                 self.slowest.pop();
             }
         }
+        result.usage.max_rss_bytes.into_iter().for_each(|bytes| self.peaks.add(bytes as f64));
         for (name, seconds) in result.timings {
             if self.phases.len() < MOST_PHASES || self.phases.contains_key(&name) {
                 *self.phases.entry(name).or_default() += seconds;

@@ -7,8 +7,8 @@ use std::{
 
 use serde::Serialize;
 use tallyho_core::{
-    ledger::Run,
-    model::{AttemptId, Device, SlotId, Term},
+    ledger::{Run, SlotState},
+    model::{AttemptId, Device, Gpus, SlotId, Term},
 };
 
 use crate::view::{trace::End, words};
@@ -16,7 +16,7 @@ use crate::view::{trace::End, words};
 /// Up to so many attempts are drawn one by one.
 const MOST_BARS: u64 = 1500;
 const MOST_ROWS: usize = 256;
-const COLUMNS: usize = 240;
+pub const COLUMNS: usize = 240;
 
 /// Times are seconds along the terms that had workers, laid end to end.
 pub struct Timeline {
@@ -25,7 +25,8 @@ pub struct Timeline {
     has_bars: bool,
     rows: Vec<Row>,
     left_out: usize,
-    seats: HashMap<(Term, SlotId), Seat>,
+    /// One for each of the slot's devices.
+    seats: HashMap<(Term, SlotId), Vec<Seat>>,
 }
 
 struct Stretch {
@@ -37,7 +38,7 @@ struct Stretch {
 struct Seat {
     row: usize,
     lane: usize,
-    /// How many workers had the device in that term.
+    /// How many such workers make the device wholly busy.
     sharers: usize,
 }
 
@@ -95,11 +96,12 @@ impl Timeline {
         let mut timeline = Self { terms, length: 0.0, has_bars, rows, left_out: 0, seats };
         let mut known = HashMap::new();
         for (&term, state) in &run.ledger.terms {
-            let mut sharers = BTreeMap::<usize, Vec<SlotId>>::new();
-            for slot in run.ledger.slots_of(term).map(|state| &state.slot) {
-                let row =
-                    *known.entry(title(&slot.devices)).or_insert_with(|| timeline.add_row(&slot.devices));
-                sharers.entry(row).or_default().push(slot.slot);
+            let mut sharers = BTreeMap::<usize, Vec<&SlotState>>::new();
+            for slot in run.ledger.slots_of(term) {
+                for device in &slot.slot.devices {
+                    let row = *known.entry(device.to_string()).or_insert_with(|| timeline.add_row(device));
+                    sharers.entry(row).or_default().push(slot);
+                }
             }
             if !sharers.is_empty() {
                 timeline.add_term(
@@ -113,26 +115,50 @@ impl Timeline {
         timeline
     }
 
-    fn add_row(&mut self, devices: &[Device]) -> usize {
+    fn add_row(&mut self, device: &Device) -> usize {
         if self.rows.len() == MOST_ROWS {
             self.left_out += 1;
             return MOST_ROWS;
         }
-        let host = words::line(devices.first().map_or("", |device| &device.host), 60);
-        let (name, title) =
-            (format!("{host} {}", words::devices(devices)), words::line(&title(devices), 200));
+        let host = words::line(&device.host, 60);
+        let (name, title) = (
+            format!("{host} {}", words::devices(std::slice::from_ref(device))),
+            words::line(&device.to_string(), 200),
+        );
         self.rows.push(Row { name, title, columns: vec![(0.0, false); COLUMNS], ..Row::default() });
         self.rows.len() - 1
     }
 
-    fn add_term(&mut self, term: Term, began_at: i64, length: f64, sharers: BTreeMap<usize, Vec<SlotId>>) {
+    fn add_term(
+        &mut self,
+        term: Term,
+        began_at: i64,
+        length: f64,
+        sharers: BTreeMap<usize, Vec<&SlotState>>,
+    ) {
         self.terms.insert(term, Stretch { began_at, time: self.length..self.length + length });
         self.length += length;
         for (at, slots) in sharers {
             let Some(row) = self.rows.get_mut(at) else { continue };
-            (row.lanes, row.present) = (row.lanes.max(slots.len()), row.present + length);
-            let seat = |(lane, &slot)| ((term, slot), Seat { row: at, lane, sharers: slots.len() });
-            self.seats.extend(slots.iter().enumerate().map(seat));
+            // A slot takes the lane of one that has gone.
+            let mut free_from = Vec::new();
+            let lane_of = |slot: &&SlotState| {
+                let lane =
+                    free_from.iter().position(|&time| time <= slot.opened_at).unwrap_or(free_from.len());
+                free_from.resize(free_from.len().max(lane + 1), 0);
+                free_from[lane] = slot.freed_at.unwrap_or(i64::MAX);
+                lane
+            };
+            let lanes = Vec::from_iter(slots.iter().map(lane_of));
+            (row.lanes, row.present) = (row.lanes.max(free_from.len()), row.present + length);
+            for (SlotState { slot, .. }, lane) in slots.into_iter().zip(lanes) {
+                let sharers = free_from.len().min(if slot.portion.share == Gpus::NONE {
+                    usize::MAX
+                } else {
+                    slot.portion.share.sharers() as usize
+                });
+                self.seats.entry((term, slot.slot)).or_default().push(Seat { row: at, lane, sharers });
+            }
         }
     }
 
@@ -146,7 +172,7 @@ impl Timeline {
         end: Option<End>,
         id: &str,
     ) {
-        let (Some(term), Some(seat)) = (self.terms.get(&attempt.0), self.seats.get(&(attempt.0, slot)))
+        let (Some(term), Some(seats)) = (self.terms.get(&attempt.0), self.seats.get(&(attempt.0, slot)))
         else {
             return;
         };
@@ -154,19 +180,29 @@ impl Timeline {
         let (stop, step) =
             ((start + seconds.max(0.0)).min(term.time.end), self.length.max(1e-6) / COLUMNS as f64);
         let column = |time: f64| ((time / step) as usize).min(COLUMNS - 1);
-        let row = &mut self.rows[seat.row];
-        row.attempts += 1;
-        for at in column(start)..=column(stop) {
-            let overlap = stop.min((at + 1) as f64 * step) - start.max(at as f64 * step);
-            row.columns[at].0 += overlap.max(0.0) / seat.sharers as f64;
+        for seat in seats {
+            let row = &mut self.rows[seat.row];
+            row.attempts += 1;
+            for at in column(start)..=column(stop) {
+                let overlap = stop.min((at + 1) as f64 * step) - start.max(at as f64 * step);
+                row.columns[at].0 += overlap.max(0.0) / seat.sharers as f64;
+            }
+            row.columns[column(stop)].1 |= matches!(end, Some(End::Failed | End::Lost));
+            if self.has_bars {
+                let title = format!("{}, {}", words::line(id, 40), words::time(stop - start));
+                let (x, width) =
+                    (format!("{:.2}", start / step), format!("{:.2}", ((stop - start) / step).max(0.3)));
+                row.bars.push(Bar { x, width, lane: seat.lane, end, title });
+            }
         }
-        row.columns[column(stop)].1 |= matches!(end, Some(End::Failed | End::Lost));
-        if self.has_bars {
-            let title = format!("{}, {}", words::line(id, 40), words::time(stop - start));
-            let (x, width) =
-                (format!("{:.2}", start / step), format!("{:.2}", ((stop - start) / step).max(0.3)));
-            row.bars.push(Bar { x, width, lane: seat.lane, end, title });
-        }
+    }
+
+    /// The columns of the so many `seconds` that end `at` this time, by the clock of `term`.
+    pub fn columns(&self, term: Term, at: i64, seconds: f64) -> Option<Range<usize>> {
+        let term = self.terms.get(&term)?;
+        let end = term.time.start + words::between(term.began_at, at);
+        let column = |time: f64| ((time / self.length.max(1e-6) * COLUMNS as f64) as usize).min(COLUMNS - 1);
+        Some(column((end - seconds.max(0.0)).max(term.time.start))..column(end) + 1)
     }
 
     pub fn draw(self) -> Drawing {
@@ -194,21 +230,13 @@ impl Timeline {
 impl Row {
     /// The paths are for a box 100 high, in which a column is 1 wide.
     fn draw(self, step: f64) -> RowDrawing {
-        let (mut area, mut marks, mut level) = ("M0 100".to_owned(), String::new(), 100);
-        for (at, &(busy, went_wrong)) in self.columns.iter().enumerate() {
-            let top = 100 - ((100.0 * busy / step).ceil() as u32).min(100);
-            if std::mem::replace(&mut level, top) != top {
-                area += &format!("H{at}V{top}");
-            }
-            if went_wrong {
-                marks += &format!("M{at} 0h1v40h-1");
-            }
-        }
+        let troubled = self.columns.iter().enumerate().filter(|(_, (_, went_wrong))| *went_wrong);
+        let marks = troubled.map(|(at, _)| format!("M{at} 0h1v40h-1")).collect();
         let busy: f64 = self.columns.iter().map(|(busy, _)| busy).sum();
         RowDrawing {
             busy: format!("{:.0}%", 100.0 * busy / self.present.max(1e-6)),
             attempts: words::count(self.attempts, "attempt"),
-            area: format!("{area}H{COLUMNS}V100"),
+            area: area(self.columns.iter().map(|(busy, _)| busy / step)),
             marks,
             name: self.name,
             title: self.title,
@@ -218,8 +246,16 @@ impl Row {
     }
 }
 
-fn title(devices: &[Device]) -> String {
-    Vec::from_iter(devices.iter().map(Device::to_string)).join(", ")
+/// The path under the columns' `heights`, which are from 0 to 1.
+pub fn area(heights: impl Iterator<Item = f64>) -> String {
+    let (mut area, mut level) = ("M0 100".to_owned(), 100);
+    for (at, height) in heights.enumerate() {
+        let top = 100 - ((100.0 * height).ceil() as u32).min(100);
+        if std::mem::replace(&mut level, top) != top {
+            area += &format!("H{at}V{top}");
+        }
+    }
+    format!("{area}H{COLUMNS}V100")
 }
 
 /// The least round time of which at most six fit in `length`.

@@ -109,7 +109,9 @@ impl<W: Write> Tracer<'_, W> {
         };
         self.now = self.now.max(clock.start.saturating_add(at.saturating_sub(clock.origin)));
         match event {
-            Event::Node { host, facts } => drop(self.nodes.insert(host, facts::of_node(&facts).collect())),
+            Event::Node { host, facts, .. } => {
+                drop(self.nodes.insert(host, facts::of_node(&facts).collect()))
+            }
             Event::Started(started) => {
                 // One that was queued is told of late, and perhaps by a later term.
                 let start = clock.start.saturating_add(at.saturating_sub(clock.origin));

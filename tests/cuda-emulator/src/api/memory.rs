@@ -57,15 +57,15 @@ fn fill(context: &mut Context, target: u64, byte: u8, length: usize) -> Result<(
 
 export! {
     fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) {
-        in_context(|context| give(free, context.heap.free).and(give(total, context.device.memory)))
+        in_context(|context| give(free, context.free_memory()).and(give(total, context.device.memory)))
     }
 
     fn cuMemAlloc_v2(out: Out<u64>, bytes: usize) {
-        in_context(|context| give(out, context.heap.allocate(bytes)?))
+        in_context(|context| give(out, context.allocate(bytes)?))
     }
 
     fn cuMemFree_v2(address: u64) {
-        in_context(|context| context.finish().and_then(|()| context.heap.release(address)))
+        in_context(|context| context.finish().and_then(|()| context.release(address)))
     }
 
     fn cuMemHostAlloc(out: Out<*mut u8>, bytes: usize, _flags: u32) {

@@ -7,7 +7,7 @@ use cel::{
 
 use super::{functions, outputs};
 
-const ROOTS: [&str; 13] = [
+const ROOTS: [&str; 14] = [
     "record",
     "item",
     "outputs",
@@ -15,6 +15,7 @@ const ROOTS: [&str; 13] = [
     "options",
     "wall_sec",
     "timings_sec",
+    "usage",
     "attempt",
     "status",
     "worker",

@@ -40,13 +40,12 @@ impl Agent {
     pub fn obey(&mut self, order: ToAgent, scenario: &Scenario) {
         match order {
             _ if self.has_halted => {}
-            ToAgent::Open { slots, .. } => {
-                for (slot, plan) in slots {
-                    self.reports
-                        .push_back(FromAgent::Ready { slot: slot.slot, devices: plan.devices.clone() });
-                    self.workers.insert(slot.slot, Worker { devices: plan.devices, ..Worker::default() });
-                    self.ask(slot.slot, scenario);
-                }
+            ToAgent::Begin { .. } => {}
+            ToAgent::Open(opened) => {
+                let (slot, plan) = *opened;
+                self.reports.push_back(FromAgent::Ready { slot: slot.slot, devices: plan.devices.clone() });
+                self.workers.insert(slot.slot, Worker { devices: plan.devices, ..Worker::default() });
+                self.ask(slot.slot, scenario);
             }
             ToAgent::Run { slot, tasks } => {
                 if let Some(worker) = self.workers.get_mut(&slot) {
@@ -60,7 +59,10 @@ impl Agent {
                 }
             }
             ToAgent::Recall => self.slots().into_iter().for_each(|slot| self.withdraw(slot)),
-            ToAgent::Close(slot) => self.close(slot, scenario),
+            ToAgent::Close(slot) => {
+                self.close(slot, scenario);
+                self.reports.push_back(FromAgent::Freed(slot));
+            }
             ToAgent::Probe(device) => {
                 let fault = scenario.is_broken(&device).then(String::new);
                 self.reports.push_back(FromAgent::Probed { device, fault });

@@ -141,7 +141,14 @@ impl Store for Memory {
 
     fn item(&self, index: ItemIndex) -> Result<FrozenItem, Fatal> {
         let id = ItemId::numbered(self.places[&index].0.into());
-        Ok(FrozenItem { id, weight: 1.0, fields: (&Object::new()).into(), inputs: Vec::new(), fault: None })
+        Ok(FrozenItem {
+            id,
+            weight: 1.0,
+            fields: (&Object::new()).into(),
+            needs: Object::new(),
+            inputs: Vec::new(),
+            fault: None,
+        })
     }
 
     fn case(&mut self, index: ItemIndex, _: Recheck) -> Result<Option<Case>, Fatal> {

@@ -5,6 +5,7 @@
 mod agent;
 mod memory;
 mod scenario;
+mod timed;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,7 +21,7 @@ use tallyho_core::{
         AttemptId, Chunk, Code, Digest, SlotId, Stop, StopReason, Update, Urgency,
         event::{Event, Fate, TermKind},
     },
-    schedule::Ending,
+    schedule::{Ending, Pending},
 };
 
 use super::{Effect, Input, Machine, Phase, Store, Swept, endings};
@@ -32,6 +33,8 @@ pub struct World {
     pub machine: Machine,
     /// How many probes have been asked for.
     pub probes: u32,
+    /// How many pending items a test keeps from the machine.
+    withheld: usize,
     random: Rng,
     now: Duration,
     agents: BTreeMap<NodeId, Agent>,
@@ -45,13 +48,14 @@ pub struct World {
 impl World {
     pub fn new(scenario: Scenario, random: Rng) -> Self {
         let store = Memory::new(scenario.spec());
-        let machine = Machine::new(&store, TermKind::Run, store.spec.job.clone(), Vec::new());
-        let (probes, now, agents, joining, commit, is_sweeping, is_updating) = Default::default();
+        let machine = Machine::new(&store, TermKind::Run, store.spec.job.clone(), Pending::default());
+        let (probes, withheld, now, agents, joining, commit, is_sweeping, is_updating) = Default::default();
         let mut world = Self {
             scenario,
             store,
             machine,
             probes,
+            withheld,
             random,
             now,
             agents,
@@ -74,9 +78,12 @@ impl World {
         endings::end_orphans(&mut self.store, TermKind::Resume).unwrap();
         self.store.sync().unwrap();
         let pending = self.store.ledger.items().filter(|(_, state)| state.current.is_none());
-        let pending = pending
-            .map(|(item, _)| (item, self.scenario.weights.get(item.get()).copied().unwrap_or(1.0)))
-            .collect();
+        let weights = Vec::from_iter(
+            pending.map(|(item, _)| (item, self.scenario.weights.get(item.get()).copied().unwrap_or(1.0))),
+        );
+        let needs =
+            weights.iter().filter_map(|&(item, _)| Some((item, self.scenario.need_of(item)?))).collect();
+        let pending = Pending { weights, needs };
         self.machine = Machine::new(&self.store, TermKind::Resume, self.store.spec.job.clone(), pending);
         (self.now, self.agents, self.commit, self.is_sweeping, self.is_updating) = Default::default();
         self.joining = (0..self.scenario.nodes).map(NodeId).collect();
@@ -211,6 +218,9 @@ impl World {
                 if roll < 15 {
                     agent.end_call(slot, Ending::Lost, &self.scenario);
                 }
+                if roll == 15 && agent.workers[&slot].attempts.is_empty() {
+                    agent.reports.push_back(FromAgent::CrowdedOut(slot));
+                }
                 if roll < 10 {
                     agent.close(slot, &self.scenario);
                     agent.reports.push_back(FromAgent::Retired {
@@ -286,6 +296,7 @@ impl World {
         assert_eq!(self.store.outcomes.len() as u32, ledger.counts.finished());
         let accounted_for = self.machine.dispatcher.scheduler.waiting()
             + self.machine.admissions.held.len()
+            + self.withheld
             + ledger.flights.all().filter(|it| ledger.is_active(it.started.item)).count();
         assert_eq!(
             ledger.counts.total as usize,
@@ -328,6 +339,8 @@ impl World {
                 Some("retired in flight")
             }
             Event::Queued { .. } => Some("queued"),
+            Event::SlotFreed { .. } => Some("slot freed"),
+            Event::Problem(problem) if problem.code == Code::MemoryShort => Some("out of memory"),
             Event::Withdrawn { .. } => Some("withdrawn"),
             Event::Refused { .. } => Some("refused"),
             Event::Refunded(_) => Some("refunded"),
@@ -379,7 +392,7 @@ fn no_schedule_of_faults_loses_an_item_or_gives_one_two_outcomes() {
     }
     println!("of {schedules} schedules, so many reached each: {seen:?}");
     assert!(
-        seen.len() == 13 && seen.values().all(|&count| count > schedules / 100),
+        seen.len() == 15 && seen.values().all(|&count| count > schedules / 100),
         "hardly reached: {seen:?}"
     );
 }

@@ -2,24 +2,29 @@
 
 use std::{
     collections::VecDeque,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use tallyho_core::{
     model::{
-        AttemptId, Device, ErrorKind, ItemError, LogRange,
+        AttemptId, Device, ErrorKind, ItemError, LogRange, Memory,
         event::{Attempted, Staging},
     },
-    schedule::Ending,
+    schedule::{Ending, Shortage},
 };
 
-use super::pace::{OVERDUE, Pace};
+use super::{
+    pace::{OVERDUE, Pace},
+    shortage,
+};
 use crate::{
     node::{
         agent::{
             Node,
             finish::{Finished, Finisher},
+            monitor::{Gauge, Seen},
             worker::{Death, Log, Worker},
         },
         process::Countdown,
@@ -51,10 +56,18 @@ pub struct Attempts<'a> {
     pub awaits_count: bool,
     pub span: Option<(AttemptId, AttemptId)>,
     pub has_stream: bool,
+    gauge: Option<Arc<Gauge>>,
+    /// Of the call that is being reported: when it began, and what the monitor saw of it and did to it.
+    call_began: Instant,
+    seen: Seen,
+    stopped_at: Option<Memory>,
+    /// How many calls have ended.
+    calls: u64,
 }
 
 impl<'a> Attempts<'a> {
     pub fn new(node: &'a Node, log: &'a Log, finisher: &'a Finisher, worker: &Worker) -> Self {
+        worker.gauge.as_ref().inspect(|gauge| _ = gauge.turn(false));
         Self {
             node,
             log,
@@ -70,6 +83,11 @@ impl<'a> Attempts<'a> {
             awaits_count: false,
             span: None,
             has_stream: false,
+            gauge: worker.gauge.clone(),
+            call_began: Instant::now(),
+            seen: Seen::default(),
+            stopped_at: None,
+            calls: 0,
         }
     }
 
@@ -78,6 +96,7 @@ impl<'a> Attempts<'a> {
         self.call = if self.takes_batches() { tasks.len() } else { 1 };
         self.unreported.extend(tasks);
         if was_free {
+            self.gauge.as_ref().inspect(|gauge| _ = gauge.turn(true));
             self.begin_first();
         }
     }
@@ -92,9 +111,17 @@ impl<'a> Attempts<'a> {
     }
 
     pub fn take_first(&mut self) -> Option<FrozenTask> {
+        if !self.takes_batches() || self.unreported.len() == self.call {
+            self.end_call(self.waiting() > 0);
+        }
         let task = self.unreported.pop_front();
         self.begin_first();
         task
+    }
+
+    fn end_call(&mut self, has_successor: bool) {
+        self.seen = self.gauge.as_ref().map(|gauge| gauge.turn(has_successor)).unwrap_or_default();
+        (self.call_began, self.calls) = (self.began, self.calls + 1);
     }
 
     fn begin_first(&mut self) {
@@ -144,7 +171,10 @@ impl<'a> Attempts<'a> {
 
     /// The worker has died, or was killed for a `cause`, in the middle of all that is unreported.
     pub fn lose(&mut self, cause: Option<ItemError>, death: &Death) {
-        let (by_signal, time) = (cause.is_none() && death.by_signal, self.began.elapsed());
+        self.end_call(false);
+        self.stopped_at = death.stopped_at.filter(|_| cause.is_none());
+        let (by_signal, time) =
+            (cause.is_none() && death.by_signal && death.stopped_at.is_none(), self.began.elapsed());
         let error =
             self.explain(cause.unwrap_or_else(|| ItemError::new(ErrorKind::WorkerLost, &death.message)));
         while let Some(task) = self.unreported.pop_front() {
@@ -155,6 +185,7 @@ impl<'a> Attempts<'a> {
                 wall_sec: (time / self.call as u32).as_micros() as f64 / 1e6,
                 logged: self.log.length(),
                 wrote_files: true,
+
                 ..Report::default()
             };
             report.fail_with(self.call, error.clone());
@@ -162,13 +193,27 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    pub fn finish(&mut self, task: FrozenTask, report: Report, by_signal: bool) {
+    pub fn finish(&mut self, task: FrozenTask, mut report: Report, by_signal: bool) {
+        // Only of a long call is it known here just when it ran.
+        if report.wall_sec * self.call as f64 >= OVERDUE.as_secs_f64() {
+            report.usage = self.seen.add_to(report.usage, report.wall_sec);
+        }
+        if self.gauge.is_some() {
+            shortage::recognize(
+                &mut report,
+                &self.node.monitor,
+                self.call_began,
+                self.stopped_at,
+                &self.seen,
+            );
+        }
         let Report {
             started_at,
             wall_sec,
             record,
             error,
             timings,
+            usage,
             spans,
             warnings,
             stamps,
@@ -178,6 +223,13 @@ impl<'a> Attempts<'a> {
         } = report;
         let ending = match error.as_ref().map(|error| error.kind) {
             None => Ending::Succeeded,
+            Some(ErrorKind::Memory) if !report.changed_input => Ending::OutOfMemory(Shortage {
+                is_of_gpu: report.lacked_gpu_memory,
+                reached: Memory(usage.max_rss_bytes.unwrap_or(0)),
+                is_fresh: self.calls <= 1
+                    || self.node.launch.job.program().is_some_and(|program| !program.resident),
+                call: report.failed_batch.unwrap_or(1),
+            }),
             Some(_) if let Some(size) = report.failed_batch.filter(|_| !report.changed_input) => {
                 Ending::BatchFailed(size)
             }
@@ -194,6 +246,7 @@ impl<'a> Attempts<'a> {
             record,
             error,
             timings,
+            usage,
             spans,
             warnings,
             artifacts: Vec::new(),

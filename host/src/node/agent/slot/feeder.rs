@@ -31,6 +31,7 @@ pub struct WorkerEnd {
     /// Its first and its last.
     pub attempts: Option<(AttemptId, AttemptId)>,
     pub has_stream: bool,
+    pub was_idle: bool,
 }
 
 pub struct Feeder<'a> {
@@ -86,7 +87,7 @@ impl<'a> Feeder<'a> {
         let death = if begun == 0 { worker.dismiss(attempts.node).await } else { worker.kill().await };
         attempts.lose(cause, &death);
         let death = Death { message: attempts.log.explain(death.message, attempts.logged), ..death };
-        WorkerEnd { death, attempts: attempts.span, has_stream: attempts.has_stream }
+        WorkerEnd { death, attempts: attempts.span, has_stream: attempts.has_stream, was_idle: begun == 0 }
     }
 
     /// Deals with one thing, or waits for the next.

@@ -4,6 +4,7 @@ mod attempts;
 mod feeder;
 mod orders;
 mod pace;
+mod shortage;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -81,12 +82,22 @@ pub async fn run(
     let retirement = supervisor.supervise(&plan, &variables).await;
     supervisor.orders.pause();
     supervisor.finisher.catch_up(0).await;
+    let node = Arc::clone(&supervisor.node);
     if let Some(Retirement { reason, is_refusal }) = retirement {
-        let node = supervisor.node;
         if let Err(error) = files::probe_room(node.dir.root()) {
             (node.send)(FromAgent::Stop(error.into()));
         }
         (node.send)(FromAgent::Retired { slot: id, reason, is_refusal });
+    }
+    match node
+        .halt
+        .run_until_cancelled(supervisor.await_remains())
+        .await
+        .filter(|_| !node.halt.is_cancelled())
+    {
+        Some(Some(reason)) => (node.send)(FromAgent::Retired { slot: id, reason, is_refusal: false }),
+        Some(None) => (node.send)(FromAgent::Freed(id)),
+        None => {}
     }
 }
 
@@ -102,7 +113,9 @@ impl Supervisor {
             if let Some(reason) = self.close.clone().run_until_cancelled(self.await_remains()).await? {
                 return Some(reason.into());
             }
-            let reason = match Worker::start(&self.node, &setup, variables, &self.log, &self.close).await {
+            let reason = match Worker::start(&self.node, plan, &setup, variables, &self.log, &self.close)
+                .await
+            {
                 Ok(worker) => match self.employ(worker).await {
                     _ if self.close.is_cancelled() => return None,
                     Ok(()) => {
@@ -112,6 +125,10 @@ impl Supervisor {
                     Err(reason) => reason,
                 },
                 Err(NoWorker::Closed) => return None,
+                Err(NoWorker::OutOfMemory(reason)) => {
+                    (self.node.send)(FromAgent::CrowdedOut(self.slot.slot));
+                    reason
+                }
                 // One that has worked before may only be waiting for its device to recover.
                 Err(NoWorker::Unfit(reason)) if !has_worked => return Some(reason.into()),
                 Err(NoWorker::Refused(reason)) if !has_worked => {
@@ -128,7 +145,7 @@ impl Supervisor {
     }
 
     async fn setup(&self, plan: &SlotPlan) -> io::Result<Setup> {
-        let Node { launch, dir, numbering, ranks, .. } = &*self.node;
+        let Node { launch, inventory, dir, numbering, ranks, .. } = &*self.node;
         let uuids = Vec::from_iter(plan.devices.iter().filter_map(|device| device.uuid.clone()));
         let has_own_program = launch.job.program().is_some() && plan.ranks.is_empty();
         Ok(Setup {
@@ -139,7 +156,9 @@ impl Supervisor {
             options: launch.options.clone(),
             devices: plan.devices.clone(),
             cpus: plan.cpus.clone(),
-            sharers: plan.sharers,
+            threads: plan.threads,
+            share: plan.ranks.first().unwrap_or(plan).portion.share,
+            memory: inventory.memory.size,
             scratch: dir.scratch(launch.mark.term).join(self.slot.slot.0.to_string()),
             temporary: None,
             grace: launch.settings.grace(),
@@ -175,7 +194,7 @@ impl Supervisor {
         let (node, slot) = (&self.node, self.slot.slot);
         (node.send)(FromAgent::Ready { slot, devices: worker.devices.clone() });
         let feeder = Feeder::new(node, &self.log, &self.close, &mut self.orders, &self.finisher, worker);
-        let WorkerEnd { death, attempts, has_stream } = feeder.work().await;
+        let WorkerEnd { death, attempts, has_stream, was_idle } = feeder.work().await;
         self.remains = death.remains;
 
         // How the worker ended is told after the outcomes that this is about.
@@ -187,6 +206,12 @@ impl Supervisor {
         }
         if let Some((since, last)) = attempts.filter(|_| has_stream) {
             (node.send)(FromAgent::StreamEnded { since, last, is_orderly });
+        }
+        if let Some(reached) = death.stopped_at.filter(|_| was_idle) {
+            (node.send)(FromAgent::CrowdedOut(slot));
+            return attempts
+                .map(drop)
+                .ok_or(format!("the idle worker ran {}", node.monitor.explain(Some(reached), false)));
         }
         attempts.map(drop).ok_or(death.message)
     }

@@ -123,7 +123,7 @@ fn adopt(entry: &Item, planned: PlannedItem) -> Result<Item, String> {
     if !(weight.is_finite() && weight >= 0.0) {
         return Err(bad(format!("the weight {weight}")));
     }
-    Ok(Item { id, weight: weight.abs(), fields, inputs, fault: None })
+    Ok(Item { id, weight: weight.abs(), fields, needs: Object::new(), inputs, fault: None })
 }
 
 fn find_inputs(field: &str, value: &Value, declared: &[Input], found: &mut Vec<Input>) {

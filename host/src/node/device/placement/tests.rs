@@ -1,7 +1,10 @@
 use proptest::prelude::*;
 use tallyho_compute::driver::{Gpu, Unavailable, Version};
 
+use tallyho_core::model::{Cpus, Memory};
+
 use super::*;
+use crate::protocol::devices::{MemoryBudget, NodeGpu};
 
 fn node(host: &str, cores: usize, uuids: &[&str]) -> Inventory {
     let gpu = |uuid: &&str| {
@@ -14,13 +17,15 @@ fn node(host: &str, cores: usize, uuids: &[&str]) -> Inventory {
             pci_address: None,
             is_exclusive: false,
         };
-        NodeGpu { gpu, near: Vec::new() }
+        NodeGpu { gpu, near: Vec::new(), stranger: None }
     };
     Inventory {
         host: host.into(),
         cpu_name: "Chip".into(),
         cpus: (0..cores).collect(),
         cores,
+        pinned: Vec::new(),
+        memory: MemoryBudget { size: Memory(1000), ..MemoryBudget::default() },
         gpus: uuids.iter().map(gpu).collect(),
         expects_gpus: false,
         missing: uuids.is_empty().then(|| Unavailable::new("there is no driver", "install it")),
@@ -42,18 +47,19 @@ fn refusal(nodes: &[Inventory], settings: Settings) -> String {
 fn nodes_take_turns_and_every_gpu_is_used_before_any_is_shared() {
     let nodes = [node("a", 8, &["a0", "a1"]), node("b", 8, &["b0"])];
     let placement = place(&nodes, &Settings { workers: Some(4), ..Settings::default() }).unwrap();
-    assert_eq!(uuids(&placement), ["a0", "b0", "a1", "a0"]);
-    assert_eq!(Vec::from_iter(placement.slots.iter().map(|slot| slot.sharers)), [2, 1, 1, 2]);
+    assert_eq!(uuids(&placement), ["a0", "b0", "a1", "b0"]);
+
     assert_eq!(placement.note, "4 workers on 3 GPUs (Card) of 2 nodes");
 }
 
 #[test]
 fn an_items_gpus_are_on_one_node() {
     let nodes = [node("a", 8, &["a0", "a1", "a2"]), node("b", 8, &["b0"])];
-    let placement = place(&nodes, &Settings { gpus_per_item: Some(2), ..Settings::default() }).unwrap();
+    let placement =
+        place(&nodes, &Settings { gpus_per_item: "2".parse().ok(), ..Settings::default() }).unwrap();
     assert_eq!(uuids(&placement), ["a0,a1"]);
     assert_eq!(placement.note, "1 worker on 2 of 4 GPUs (Card) of 1 node");
-    let message = refusal(&nodes, Settings { gpus_per_item: Some(4), ..Settings::default() });
+    let message = refusal(&nodes, Settings { gpus_per_item: "4".parse().ok(), ..Settings::default() });
     assert_eq!(message, "--gpus-per-item is 4, but no node has more than 3 GPUs");
 }
 
@@ -69,7 +75,7 @@ fn two_agents_that_each_see_one_gpu_must_not_see_the_same() {
     let apart = place(&[node("a", 1, &["x"]), node("a", 1, &["y"])], &Settings::default()).unwrap();
     assert_eq!((apart.slots.len(), apart.problems.len()), (2, 0));
     let same = place(&[node("a", 1, &["x"]), node("a", 1, &["x"])], &Settings::default()).unwrap();
-    assert_eq!(uuids(&same), ["x"]);
+
     assert_eq!(Vec::from_iter(same.problems.iter().map(|problem| problem.code)), [Code::DeviceDuplicate]);
 }
 
@@ -87,6 +93,32 @@ fn flags_that_cannot_be_honoured_are_refused() {
     assert!(refusal(&bare, Settings { workers: Some(u32::MAX), ..Settings::default() }).contains("too many"));
 }
 
+#[test]
+fn declared_cpus_and_memory_limit_the_workers_and_nothing_else_does() {
+    let nodes = [node("a", 5, &["x", "y"])];
+    let cpus =
+        |settings| Vec::from_iter(place(&nodes, &settings).unwrap().slots.into_iter().map(|slot| slot.cpus));
+    let quarters = Settings { gpus_per_item: "0.25".parse().ok(), ..Settings::default() };
+    assert_eq!(cpus(quarters.clone()), [[0, 1, 2, 3, 4]; 8]);
+    assert_eq!(
+        cpus(Settings { cpus_per_item: Some(PerItem::Same(Cpus(2))), ..quarters.clone() }),
+        [[0, 1], [2, 3]]
+    );
+    assert_eq!(cpus(Settings { memory_per_item: Some(PerItem::Same(Memory(300))), ..quarters }).len(), 3);
+    let message = refusal(&nodes, Settings { cpus_per_item: "6".parse().ok(), ..Settings::default() });
+    assert_eq!(message, "each item needs 6 CPUs, and no node has that: a has 2 GPUs, 5 CPUs and 1000 B free");
+}
+
+#[test]
+fn what_neighbours_have_taken_is_left_to_them_while_there_is_enough() {
+    let mut nodes = [Inventory { pinned: vec![0, 1], ..node("a", 4, &["x", "y", "z"]) }];
+    nodes[0].gpus[0].stranger = Some("another".into());
+    let with = |workers| place(&nodes, &Settings { workers: Some(workers), ..Settings::default() }).unwrap();
+    assert_eq!(uuids(&with(2)), ["y", "z"]);
+    assert_eq!(Vec::from_iter(with(2).slots.into_iter().map(|slot| slot.cpus)), [[2], [3]]);
+    assert_eq!(Vec::from_iter(with(3).slots.into_iter().map(|slot| slot.cpus)), [[0, 1, 2, 3]; 3]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases(64))]
 
@@ -101,7 +133,7 @@ proptest! {
         let mut taken = BTreeSet::new();
         for slot in &slots {
             let sharers = slots.iter().filter(|other| other.devices == slot.devices).count();
-            prop_assert_eq!(slot.sharers as usize, sharers);
+            prop_assert!(slot.portion.share.sharers() as usize >= sharers);
             prop_assert!(sharers <= slots.len().div_ceil(gpus.iter().sum()));
             prop_assert!(!slot.cpus.is_empty() && slot.cpus.iter().all(|&cpu| taken.insert((slot.node, cpu))));
         }

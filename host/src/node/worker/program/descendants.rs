@@ -7,10 +7,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::{
-    io::Errno,
-    process::{Signal, WaitOptions, wait},
-};
+use rustix::process::Signal;
 
 use super::writers::{self, Outputs};
 use crate::{
@@ -18,7 +15,7 @@ use crate::{
         process::{
             Countdown, describe_exit,
             table::{self, Process},
-            tree,
+            tree, usage,
         },
         program::interpreter,
     },
@@ -46,11 +43,8 @@ impl Started {
 /// Tells of each child that has ended. False if none is left.
 fn collect(mut ended: impl FnMut(u32, ExitStatus)) -> bool {
     loop {
-        match wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) => {
-                ended(pid.as_raw_pid().cast_unsigned(), ExitStatus::from_raw(status.as_raw()));
-            }
-            Err(Errno::INTR) => {}
+        match usage::reap() {
+            Ok(Some((id, status))) => ended(id, status),
             Ok(None) => return true,
             Err(_) => return false,
         }

@@ -51,7 +51,8 @@ impl ProgramHost {
         std::env::set_current_dir(&program.cwd)
             .with_context(|| format!("cannot enter {}", program.cwd.display()))?;
         let environment =
-            Environment::for_worker(setup.cpus.len(), setup.temporary.as_deref(), setup.indices.as_deref());
+            Environment::for_worker(setup.threads, setup.temporary.as_deref(), setup.indices.as_deref())
+                .with_gpu_share(setup.share);
         Ok(Self {
             templates: Templates::new(&secrets.reveal(program)),
             spawner: Spawner::new(watch.executable(), &environment)?,

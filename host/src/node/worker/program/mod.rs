@@ -4,6 +4,7 @@ mod channel;
 mod declared;
 mod descendants;
 mod folders;
+mod gpu_memory;
 mod host;
 mod log;
 mod mode;
@@ -107,6 +108,8 @@ impl Runner for ProgramRunner {
             // A new worker starts a step before it takes an item, so a slot on which none starts is retired.
             let is_lost = report.error.as_ref().is_some_and(|error| error.kind == ErrorKind::WorkerLost);
             report.replace_worker |= is_lost || has_remains;
+            let has_gpu = self.devices.iter().any(|device| device.uuid.is_some());
+            report.lacked_gpu_memory = has_gpu && report.error.as_ref().is_some_and(gpu_memory::has_run_out);
             self.make_fit_to_keep(task, report);
         }
         reports
