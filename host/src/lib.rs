@@ -21,12 +21,15 @@ use node::{
     worker,
 };
 
+use tallyho_core::model::Refusal;
+
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
     node::site::set(launch::site());
     let result = match Role::current() {
         None => return cli::main(),
         Some(Role::Agent) => return task_exit(launch::agent_main()),
+        Some(Role::Lent) => return task_exit(launch::lent_main()),
         Some(Role::Rank) => return task_exit(launch::rank_main()),
         Some(Role::Worker) => worker::main(),
         Some(Role::Checker) => checker::main(),
@@ -40,9 +43,9 @@ pub fn main() -> ExitCode {
 
 /// For the processes that `srun` starts, and whose status it looks at.
 fn task_exit(result: anyhow::Result<()>) -> ExitCode {
-    result
-        .inspect_err(|error| eprintln!("tallyho: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("tallyho: {}", run::describe(&error));
+    if error.is::<Refusal>() { run::Exit::Refused.into() } else { ExitCode::FAILURE }
 }
 
 /// Settings for a property test that tries the same cases every time.

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from harness import Bench
 
-AGENTS = 128
+AGENTS = 256
 ITEMS = 50 * AGENTS
 SLEEP = 0.5
 

@@ -15,15 +15,8 @@ use crate::{
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct PlacementArgs {
-    /// What to run on [default: auto]
-    #[arg(long, value_enum, help_heading = "Placement")]
-    device: Option<DeviceArg>,
-    /// How many workers in all [default: one for each GPU, or for each usable core]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
-    workers: Option<u32>,
-    /// How many workers share each GPU; with 2, one reads its item while the other computes
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
-    workers_per_gpu: Option<u32>,
+    #[command(flatten)]
+    workers: WorkerArgs,
     /// The GPUs of one node that an item needs: 0, a fraction such as 0.25, several, or a {FIELD} [default: 1]
     #[arg(long, value_name = "N", help_heading = "Needs")]
     gpus_per_item: Option<PerItem<Gpus>>,
@@ -33,6 +26,20 @@ pub struct PlacementArgs {
     /// The memory that an item needs, such as 8GiB, or a {FIELD} [default: learnt when it runs out]
     #[arg(long, value_name = "SIZE", help_heading = "Needs")]
     memory_per_item: Option<PerItem<Memory>>,
+}
+
+/// Those that may differ between the members of a run.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct WorkerArgs {
+    /// What to run on [default: auto]
+    #[arg(long, value_enum, help_heading = "Placement")]
+    device: Option<DeviceArg>,
+    /// How many workers in all [default: one for each GPU, or for each usable core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
+    workers: Option<u32>,
+    /// How many workers share each GPU; with 2, one reads its item while the other computes
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
+    workers_per_gpu: Option<u32>,
     /// The memory that each node's workers may hold together [default: its cgroup's limit, Slurm's grant, or what is free]
     #[arg(long, value_name = "SIZE", help_heading = "Needs")]
     node_memory: Option<Memory>,
@@ -48,25 +55,22 @@ enum DeviceArg {
     Cpu,
 }
 
-impl PlacementArgs {
+impl WorkerArgs {
     pub fn workers(&self) -> Workers {
         let device = self.device.map(|device| match device {
             DeviceArg::Auto => DeviceChoice::Auto,
             DeviceArg::Cuda => DeviceChoice::Cuda,
             DeviceArg::Cpu => DeviceChoice::Cpu,
         });
-        let Self {
-            workers, workers_per_gpu, gpus_per_item, cpus_per_item, memory_per_item, node_memory, ..
-        } = self.clone();
-        Workers {
-            device,
-            workers,
-            workers_per_gpu,
-            gpus_per_item,
-            cpus_per_item,
-            memory_per_item,
-            node_memory,
-        }
+        let Self { workers, workers_per_gpu, node_memory, .. } = *self;
+        Workers { device, workers, workers_per_gpu, node_memory, ..Workers::default() }
+    }
+}
+
+impl PlacementArgs {
+    pub fn workers(&self) -> Workers {
+        let Self { workers, gpus_per_item, cpus_per_item, memory_per_item } = self.clone();
+        Workers { gpus_per_item, cpus_per_item, memory_per_item, ..workers.workers() }
     }
 }
 

@@ -10,10 +10,10 @@ pub struct LauncherArgs {
     /// Where to run [default: auto]
     #[arg(long, value_enum, value_name = "WHERE", help_heading = "Placement")]
     launcher: Option<Choice>,
-    /// Under Slurm: the network interface, or address, at which the agents reach the coordinator [default: all]
+    /// Under Slurm, or for join: the network interface, or address, at which the agents reach the coordinator [default: all]
     #[arg(long, value_name = "NAME", help_heading = "Placement")]
     interface: Option<String>,
-    /// Under Slurm: give a node up after so much silence, or twice as much at the start [default: 30s]
+    /// Under Slurm, or for join: give a node up after so much silence, or twice as much at the start [default: 30s]
     #[arg(long, value_name = "T", value_parser = node_timeout, help_heading = "Failures")]
     node_timeout: Option<Duration>,
 }

@@ -12,6 +12,7 @@ mod diff;
 mod exec;
 mod flags;
 mod intake;
+mod join;
 mod launcher;
 mod logs;
 mod profile;
@@ -63,7 +64,7 @@ enum Command {
         after_help = "Example:\n  tallyho exec scans.csv --out runs/a -- python reconstruct.py {scan} --to {out}"
     )]
     Exec(start::ExecArgs),
-    /// Check a run, an exec or a resume, and hand it to Slurm as a batch job
+    /// Check a run, an exec, a resume or a join, and hand it to Slurm as one batch job or many
     #[command(
         after_help = "Example:\n  tallyho submit --nodes 8 --gpus-per-node 4 --time 4h run subtract pairs.yaml --out runs/night"
     )]
@@ -74,6 +75,9 @@ enum Command {
     /// Go on with a run, and optionally update it or run some of its items again
     #[command(after_help = "Example:\n  tallyho resume runs/a --redo failed")]
     Resume(resume::ResumeArgs),
+    /// Lend this machine, or this Slurm allocation, to a run; Ctrl-C takes it back
+    #[command(after_help = "Example:\n  tallyho join runs/a --workers-per-gpu 2")]
+    Join(join::JoinArgs),
     /// Check a run again from its folder, with the same validators or others
     #[command(after_help = "Example:\n  tallyho audit runs/a --rule 'record.loss < 2'")]
     Audit(audit::AuditArgs),
@@ -136,6 +140,7 @@ impl Command {
             Self::Submit(args) => args.run(),
             Self::Job(args) => args.run(),
             Self::Resume(args) => args.run(),
+            Self::Join(args) => args.run(),
             Self::Audit(args) => args.run(),
             Self::Waive(args) => args.run().map(read),
             Self::Diff(args) => args.run(),

@@ -55,7 +55,7 @@ fn is_cancelled(dir: &RunDir, term: Term) -> bool {
     for (ticket, ask) in control::receive(dir, term) {
         match ask {
             Ask::Cancel(_) => is_cancelled = true,
-            _ => drop(ticket.reply(dir, &Reply { refusal: Some("its items are done".into()) })),
+            _ => drop(ticket.reply(dir, &Reply { refusal: Some(control::ITEMS_ARE_DONE.into()) })),
         }
     }
     is_cancelled

@@ -13,6 +13,11 @@ pub enum Fatal {
     Other(#[from] anyhow::Error),
 }
 
+/// Another member has claimed the term first.
+#[derive(Debug, thiserror::Error)]
+#[error("another process has just taken the run")]
+pub struct Outrun;
+
 impl From<SyncError> for Fatal {
     fn from(error: SyncError) -> Self {
         match error {

@@ -1,5 +1,6 @@
 //! The coordinator: owns a run for one term. It orders all events, and alone writes the journal.
 
+mod agents;
 mod chores;
 mod concluding;
 mod fatal;
@@ -12,17 +13,21 @@ mod recovery;
 mod remains;
 mod shell;
 mod signals;
+mod succession;
 mod superseded;
 mod unaccepted;
 mod version;
 mod whole_run;
 
-pub use fatal::Fatal;
+pub use fatal::{Fatal, Outrun};
+pub use machine::Membership;
 use machine::Store;
 pub use owned_run::Conclusion;
 use owned_run::OwnedRun;
 pub use plan::{Finalize, TermPlan};
+use shell::Driven;
 pub use signals::Signals;
+pub use succession::Succession;
 use tallyho_core::{
     ledger::{Run, Summary},
     model::{
@@ -46,7 +51,10 @@ pub fn waive(run: Run, events: Vec<Event>) -> anyhow::Result<Conclusion> {
     let plan = TermPlan::continuing(&run, TermKind::Waive);
     let record = || {
         let mut owned = OwnedRun::begin(run, &plan)?;
-        events.into_iter().chain([Event::End { stop: None }]).try_for_each(|event| owned.record(event))?;
+        events
+            .into_iter()
+            .chain([Event::End { stop: None, heir: None, is_open: false }])
+            .try_for_each(|event| owned.record(event))?;
         owned.sync().map(|()| owned)
     };
     match record() {
@@ -61,7 +69,7 @@ pub async fn conduct(
     run: Run,
     mut plan: TermPlan,
     launcher: Launcher,
-    mut signals: Signals,
+    signals: &mut Signals,
     watch: &mut dyn FnMut(&Run),
 ) -> anyhow::Result<Conclusion> {
     crate::node::process::allow_many_files();
@@ -72,14 +80,28 @@ pub async fn conduct(
         }
         let mut owned = OwnedRun::begin(run, &plan)?;
         recovery::prepare(&mut owned, &plan)?;
-        let machine = shell::drive(&mut owned, &plan, launcher, &mut signals, watch).await?;
-        let stop = concluding::conclude(&mut owned, &plan, &machine, &mut signals).await?;
-        owned.record(Event::End { stop })?;
+        let Driven { machine, launch, mut agents } =
+            shell::drive(&mut owned, &plan, launcher, signals, watch).await?;
+        let succession = machine.handover().map(|handover| Succession::new(launch, handover.clone()));
+        let stop = if succession.is_some() {
+            machine.why_unfinished(&owned)
+        } else {
+            agents.see_off(machine::FAREWELL).await;
+            concluding::conclude(&mut owned, &plan, &machine, signals).await?
+        };
+        let heir = succession.as_ref().map(|succession| succession.heir().to_owned());
+        let is_open = stop.as_ref().is_some_and(|stop| plan.membership.is_alone_in(stop));
+        owned.record(Event::End { stop, heir, is_open })?;
         owned.sync()?;
-        Ok(owned)
+        let (term, farewell) = (owned.term(), machine.farewell(&owned));
+        // The heir's first summary must not be replaced by this one.
+        let conclusion = owned.conclude()?;
+        succession.map_or(Ok(()), |succession| succession.write(&dir, term))?;
+        agents.see_off(farewell).await;
+        Ok(conclusion)
     };
     let stop = match ending.await {
-        Ok(owned) => return owned.conclude(),
+        Ok(conclusion) => return Ok(conclusion),
         Err(Fatal::Other(error)) => return Err(error),
         Err(Fatal::Write(error)) => error.into(),
         Err(deposed @ Fatal::Deposed) => Stop::new(StopReason::TakenOver, deposed.to_string()),

@@ -8,6 +8,7 @@ use tallyho_core::model::{
 pub fn tell(event: &Event) {
     match event {
         Event::Node { host, .. } => tracing::debug!("the node {host} has joined"),
+        Event::NodeLeft { host } => tracing::debug!("the node {host} has left"),
         Event::Slot(Slot { slot, worker, devices, log, .. }) => {
             let devices = || Vec::from_iter(devices.iter().map(Device::to_string)).join(", ");
             tracing::debug!("slot {} is worker {worker}, with {} and logs/{log}", slot.0, devices());

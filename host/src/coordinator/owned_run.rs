@@ -12,7 +12,7 @@ use tallyho_core::{
     rundir::files,
 };
 
-use super::{Fatal, TermPlan, machine::Store, narration, superseded, unaccepted};
+use super::{Fatal, Finalize, Outrun, TermPlan, machine::Store, narration, superseded, unaccepted};
 
 /// How a term left its run.
 pub struct Conclusion {
@@ -41,6 +41,9 @@ impl OwnedRun {
         let claim = match stored.map_err(ClaimError::File).and_then(|()| Claim::new(&folder, &run.reading)) {
             Ok(claim) => claim,
             Err(ClaimError::File(error)) if error.is_full() => return Err(error.into()),
+            Err(ClaimError::Taken) if plan.shared_since.is_some() => {
+                return Err(anyhow::Error::from(Outrun).into());
+            }
             Err(error) => return Err(refuse(error.to_string()).into()),
         };
         if !claim.confirms(&folder, &run.reading) {
@@ -50,6 +53,7 @@ impl OwnedRun {
             kind: plan.kind,
             version: VERSION.into(),
             owner: Identity::current(),
+            member: plan.membership.name.clone(),
             items: run.spec.items.sha256,
             job: run.job_sha256,
             seals: run.reading.last_seals(),
@@ -57,6 +61,7 @@ impl OwnedRun {
             checks: plan.checks.clone(),
             settings: plan.settings.clone(),
             limit: plan.limit,
+            finalizes_partial: plan.finalize == Finalize::Partial,
         })?;
         run.ledger.apply(entry);
         let mut owned = Self { run, writer };

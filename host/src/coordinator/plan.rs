@@ -2,9 +2,11 @@
 
 use tallyho_core::{
     ledger::Run,
-    model::{Checks, Digest, ItemIndex, Problem, Settings, Snapshot, Update, event::TermKind},
+    model::{Checks, Digest, ItemIndex, Problem, Settings, Snapshot, Term, Update, event::TermKind},
 };
 use tempfile::SpooledTempFile;
+
+use super::{Membership, Succession};
 
 /// What a term is to do.
 pub struct TermPlan {
@@ -31,6 +33,11 @@ pub struct TermPlan {
     pub afresh: Vec<ItemIndex>,
     pub finalize: Finalize,
     pub profile_first: Option<u32>,
+    pub membership: Membership,
+    /// What the last term has handed over.
+    pub succession: Option<Succession>,
+    /// For a member of a shared run: a cancellation in this term or a later one is meant for it.
+    pub shared_since: Option<Term>,
 }
 
 /// When the workload's finalizer runs.
@@ -49,6 +56,16 @@ impl TermPlan {
         Self::new(kind, run.ledger.checks.clone(), run.ledger.settings.clone())
     }
 
+    /// The same, which also does what is left of all that the last one was asked for.
+    pub fn going_on(run: &Run) -> Self {
+        let mut plan = Self::continuing(run, TermKind::Resume);
+        if let Some(last) = run.ledger.terms.values().rfind(|term| term.start.kind != TermKind::Audit) {
+            plan.limit = last.start.limit.map(|limit| limit.saturating_sub(last.accepted));
+            plan.finalize = if last.start.finalizes_partial { Finalize::Partial } else { Finalize::Complete };
+        }
+        plan
+    }
+
     pub fn new(kind: TermKind, checks: Checks, settings: Settings) -> Self {
         Self {
             kind,
@@ -65,6 +82,9 @@ impl TermPlan {
             afresh: Vec::new(),
             finalize: Finalize::Complete,
             profile_first: None,
+            membership: Membership::default(),
+            succession: None,
+            shared_since: None,
         }
     }
 }

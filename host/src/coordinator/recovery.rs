@@ -18,6 +18,10 @@ use super::{
 use crate::node::agent;
 
 pub fn prepare(owned: &mut OwnedRun, plan: &TermPlan) -> Result<(), Fatal> {
+    // Its workers are at work, and all that was accepted is published.
+    if plan.succession.is_some() {
+        return Ok(());
+    }
     if plan.kind != TermKind::Audit && owned.term() > Term::FIRST {
         agent::clear_earlier_terms(owned.run.dir.mark(&owned.run.spec, owned.term()));
     }

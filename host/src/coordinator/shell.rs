@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use tallyho_core::{
     ledger::Run,
     model::{
-        Stop, StopReason, VERSION,
+        Digest, Stop, StopReason, Term, Urgency, VERSION,
         event::{CaptureScope, TermKind},
     },
     rundir::{
@@ -20,12 +20,13 @@ use tokio::{
 };
 
 use super::{
-    Fatal, OwnedRun, Signals, TermPlan,
+    Fatal, OwnedRun, Signals, Succession, TermPlan,
+    agents::Agents,
     chores::{Chores, Progress},
     machine::{self, Effect, Input, Machine, Phase, Store, admission},
 };
 use crate::{
-    launch::Launcher,
+    launch::{LATE_FILES, Launcher},
     node::process::Stopwatch,
     protocol::agent::{News, NodeId, ToAgent},
 };
@@ -36,6 +37,8 @@ pub const ROUND: Duration = Duration::from_millis(200);
 struct Shell<'a> {
     machine: Machine,
     owned: &'a mut OwnedRun,
+    plan: &'a TermPlan,
+    agents: Agents,
     links: HashMap<NodeId, mpsc::UnboundedSender<ToAgent>>,
     chores: Chores,
     /// The request whose update the machine has.
@@ -44,16 +47,52 @@ struct Shell<'a> {
     patience: Duration,
 }
 
-/// Runs and judges all that the term can. On return the agents have gone, and the machine is over.
+/// A machine that is over, with the agents that it has let go.
+pub struct Driven {
+    pub machine: Machine,
+    pub agents: Agents,
+    /// The term whose launch descriptor they have worked by, and that one's hash.
+    pub launch: (Term, Digest),
+}
+
+/// Runs and judges all that the term can.
 pub async fn drive(
     owned: &mut OwnedRun,
     plan: &TermPlan,
     launcher: Launcher,
     signals: &mut Signals,
     watch: &mut dyn FnMut(&Run),
-) -> Result<Machine, Fatal> {
-    let (spec, patience) = (&owned.run.spec, launcher.patience());
-    let launch = Launch {
+) -> Result<Driven, Fatal> {
+    let (job, patience) = (owned.run.spec.job.clone(), launcher.patience());
+    let mut machine =
+        Machine::new(owned, plan.kind, job, pending(&owned.run, plan)?, plan.membership.clone());
+    if let Some(count) = plan.profile_first {
+        machine.capture(owned, CaptureScope::First(count), None)?;
+    }
+    let launch = match &plan.succession {
+        Some(succession) => {
+            machine.inherit(owned, succession.handover.clone())?;
+            Succession::remove(&owned.run.dir, Term(owned.term().0 - 1));
+            succession.launch
+        }
+        None => (owned.term(), describe_launch(owned, plan, patience).write(&owned.run.dir)?.sha256),
+    };
+    signals.may_suspend = matches!(launcher, Launcher::Local(_));
+    let (agents, news) = Agents::start(&owned.run.dir, owned.term(), launch, launcher)?;
+    let (links, chores) = Default::default();
+    let mut shell = Shell { machine, owned, plan, agents, links, chores, updater: None, patience };
+    let worked = shell.work(news, signals, watch).await;
+    // Also after a fatal error: with their links closed, the agents end all that they started.
+    shell.links.clear();
+    if worked.is_err() {
+        shell.agents.see_off(shell.machine.farewell(shell.owned)).await;
+    }
+    worked.map(|()| Driven { machine: shell.machine, agents: shell.agents, launch })
+}
+
+fn describe_launch(owned: &OwnedRun, plan: &TermPlan, patience: Duration) -> Launch {
+    let spec = &owned.run.spec;
+    Launch {
         version: VERSION.into(),
         mark: owned.run.dir.mark(spec, owned.term()),
         job: spec.job.clone(),
@@ -62,23 +101,7 @@ pub async fn drive(
         checks: plan.checks.clone(),
         settings: plan.settings.clone(),
         patience,
-    };
-    let mut machine = Machine::new(owned, plan.kind, spec.job.clone(), pending(&owned.run, plan)?);
-    if let Some(count) = plan.profile_first {
-        machine.capture(owned, CaptureScope::First(count), None)?;
     }
-    let (tell, news) = mpsc::unbounded_channel();
-    signals.may_suspend = matches!(launcher, Launcher::Local(_));
-    let agents = launcher.start(launch.write(&owned.run.dir)?, tell);
-
-    let mut shell =
-        Shell { machine, owned, links: HashMap::new(), chores: Chores::default(), updater: None, patience };
-    let worked = shell.work(news, signals, watch).await;
-    // Also after a fatal error: with their links closed, the agents end all that they started.
-    shell.links.clear();
-    let farewell = if worked.is_ok() { machine::FAREWELL } else { shell.machine.farewell(shell.owned) };
-    let _ = time::timeout(farewell, agents).await;
-    worked.map(|()| shell.machine)
 }
 
 /// The items that the term is to run.
@@ -109,6 +132,8 @@ impl Shell<'_> {
         let (mut ticks, mut rounds) = (time::interval(machine::PACE), time::interval(ROUND));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // An heir may have been told to leave itself.
+        signals.last.clone().map_or(Ok(()), |(stop, urgency)| self.obey(stop, urgency))?;
         loop {
             let effects = self.machine.advance(self.owned, stopwatch.read())?;
             self.owned.flush()?;
@@ -119,7 +144,7 @@ impl Shell<'_> {
             let so_far = self.machine.stop().map(|(_, urgency)| *urgency);
             tokio::select! {
                 biased;
-                (stop, urgency) = signals.next(so_far) => self.machine.handle(self.owned, Input::Stop(stop, urgency))?,
+                (stop, urgency) = signals.next(so_far) => self.obey(stop, urgency)?,
                 Some(progress) = self.chores.next() => match progress? {
                     Progress::Done(input) => self.machine.handle(self.owned, input)?,
                     Progress::Sweeping(sweep) => self.chores.sweep(self.owned, sweep)?,
@@ -127,12 +152,19 @@ impl Shell<'_> {
                 _ = rounds.tick() => {
                     watch(&self.owned.run);
                     self.serve_requests()?;
+                    signals.may_suspend &= self.patience.is_zero();
                 }
                 // What has piled up shares one write to the journal.
                 1.. = news.recv_many(&mut heard, usize::MAX) => heard.drain(..).try_for_each(|news| self.hear(news))?,
                 _ = ticks.tick() => {}
             }
         }
+    }
+
+    /// A signal stops the run where somebody is watching it, and else only this member.
+    fn obey(&mut self, stop: Stop, urgency: Urgency) -> Result<(), Fatal> {
+        let input = if self.plan.membership.may_leave { Input::Leave } else { Input::Stop };
+        self.machine.handle(self.owned, input(stop, urgency))
     }
 
     fn hear(&mut self, news: News) -> Result<(), Fatal> {
@@ -143,6 +175,8 @@ impl Shell<'_> {
             }
             News::Joined(node, inventory) => Input::Joined(node, inventory),
             News::AllJoined => Input::AllJoined,
+            News::Lent(loan) => Input::Lent(loan),
+            News::Abandoned => Input::Abandoned,
             News::Message(node, message) => Input::Message(node, message),
             News::Left { node, why } => Input::Left { node, why },
             News::Problem(problem) => Input::Problem(problem),
@@ -171,9 +205,20 @@ impl Shell<'_> {
         if self.owned.syncer().is_deposed() {
             return Err(Fatal::Deposed);
         }
+        if let Some(urgency) =
+            self.plan.shared_since.and_then(|since| control::cancelled_since(&self.owned.run.dir, since))
+        {
+            self.machine.handle(self.owned, Input::Stop(cancelled(), urgency))?;
+        }
         for (ticket, ask) in control::receive(&self.owned.run.dir, self.owned.term()) {
             match ask {
                 Ask::Cancel(urgency) => self.machine.handle(self.owned, Input::Stop(cancelled(), urgency))?,
+                // Whoever asks goes on to the next term.
+                Ask::Listen(_) if self.plan.kind == TermKind::Audit => {}
+                Ask::Listen(listening) => match self.agents.listen(listening) {
+                    Ok(()) => self.patience = LATE_FILES,
+                    Err(error) => self.reply(&ticket, Some(format!("{error:#}"))),
+                },
                 Ask::Profile(time) => {
                     let refusal =
                         self.machine.capture(self.owned, CaptureScope::For(time), Some(ticket.0.clone()))?;

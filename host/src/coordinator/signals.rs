@@ -20,6 +20,8 @@ pub struct Signals {
     /// Whether the workers are this process's children, so that Ctrl-Z can pause them.
     pub may_suspend: bool,
     interrupted: bool,
+    /// The first reason that it has given, with the greatest urgency.
+    pub last: Option<(Stop, Urgency)>,
     /// In a submitted job, where SIGUSR1 is Slurm's warning that time is short.
     deadline: Option<Deadline>,
 }
@@ -38,12 +40,20 @@ impl Signals {
             suspension: unless_ignored(libc::SIGTSTP)?,
             may_suspend: true,
             interrupted: false,
+            last: None,
             deadline: limit.map(Deadline::new),
         })
     }
 
     /// The next stop. Each Ctrl-C goes a step further than the run has gone `so_far`.
     pub async fn next(&mut self, so_far: Option<Urgency>) -> (Stop, Urgency) {
+        let (stop, urgency) = self.hear(so_far.max(self.last.as_ref().map(|(_, urgency)| *urgency))).await;
+        let (_, greatest) = self.last.get_or_insert((stop.clone(), urgency));
+        *greatest = urgency.max(*greatest);
+        (stop, urgency)
+    }
+
+    async fn hear(&mut self, so_far: Option<Urgency>) -> (Stop, Urgency) {
         let short_of_time =
             |urgency| (Stop::new(StopReason::TimeLimit, "the job's time is running out"), urgency);
         loop {
@@ -70,7 +80,7 @@ impl Signals {
                 Some(()) = suspension => {
                     match self.may_suspend {
                         true => tree::suspend(),
-                        false => tracing::warn!("Ctrl-Z cannot pause the nodes of a Slurm job; Ctrl-C stops the run"),
+                        false => tracing::warn!("Ctrl-Z cannot pause the nodes of a Slurm job or a shared run; Ctrl-C stops the run"),
                     }
                     continue;
                 }

@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use anyhow::Context;
-use rustix::process::{Signal, getpid, kill_process};
+
 use tallyho_core::{
     model::{Code, Problem, Refusal, Stop, StopReason, Urgency, text},
     rundir::{FileError, LaunchRef},
@@ -17,23 +17,19 @@ use tokio::{
 };
 
 use super::{
+    carrier::{Departure, GRACE, carry},
     listener::{self, Listener},
     steps::Steps,
 };
 use crate::{
-    launch::{
-        remote::Remote,
-        slurm::{Allocation, Contact, preemption},
-    },
+    launch::slurm::{Allocation, Contact},
     protocol::{
-        agent::{News, NodeId, ToAgent},
-        link::{Link, Secret},
+        agent::{News, NodeId},
+        link::Secret,
         worker::StepRefused,
     },
 };
 
-/// When Slurm ends a job, agents may die a moment before the coordinator is told. They were not lost.
-const GRACE: Duration = Duration::from_millis(500);
 /// How long agents that were all in touch get to exit.
 const FAREWELL: Duration = Duration::from_secs(5);
 /// How many of the agents that never joined are quoted.
@@ -115,13 +111,6 @@ struct Agents<'a> {
     news: &'a mpsc::UnboundedSender<News>,
 }
 
-struct Departure {
-    node: NodeId,
-    name: String,
-    /// None if it left when it was told to.
-    why: Option<String>,
-}
-
 impl Agents<'_> {
     /// Admits agents until all have joined or died, or none has come for too long. Then the ports close.
     async fn gather(
@@ -145,7 +134,9 @@ impl Agents<'_> {
                 Some(()) = self.steps.listen() => {}
                 () = time::sleep_until(deadline) => break,
                 link = listener.admit(&key) => {
-                    self.links.spawn(carry(link, next, contact.silence, self.news.clone(), announce.clone()));
+                    let announce = announce.clone();
+                    let announce = move |name: &str| drop(announce.send(name.to_owned()));
+                    self.links.spawn(carry(link, next, contact.silence, self.news.clone(), announce));
                     next.0 += 1;
                 }
             }
@@ -197,45 +188,4 @@ impl Agents<'_> {
             }
         }
     }
-}
-
-/// Carries one link. An agent tries several addresses at once, so some links end without having joined.
-async fn carry(
-    link: Link,
-    node: NodeId,
-    silence: Duration,
-    news: mpsc::UnboundedSender<News>,
-    announce: mpsc::UnboundedSender<String>,
-) -> Option<Departure> {
-    let (orders, outbox) = mpsc::unbounded_channel();
-    let replies = orders.downgrade();
-    let (mut orders, mut name, mut farewell) = (Some(orders), None, None);
-    let hear = |message| match message {
-        Remote::Join(inventory) => {
-            if let Some(link) = orders.take() {
-                let host = name.insert(inventory.host.clone());
-                let _ = news.send(News::Connected(node, link));
-                let _ = news.send(News::Joined(node, inventory));
-                let _ = announce.send(host.clone());
-            }
-        }
-        Remote::Says(message) => drop(news.send(News::Message(node, message))),
-        // Slurm signals either the steps or the batch script, and both mean the same.
-        Remote::Warned => _ = kill_process(getpid(), Signal::USR1),
-        Remote::Terminated => {
-            let replies = replies.clone();
-            tokio::task::spawn_blocking(move || {
-                if !preemption::confirm() {
-                    let _ = replies.upgrade().map(|replies| replies.send(ToAgent::Halt));
-                }
-            });
-        }
-        Remote::Leaves(why) => farewell = Some(why),
-    };
-    let end = link.converse(silence, outbox, hear).await;
-    let (name, why) = (name?, farewell.unwrap_or_else(|| Some(end.to_string())));
-    if why.is_some() {
-        let _ = time::timeout(GRACE, news.closed()).await;
-    }
-    Some(Departure { node, name, why })
 }

@@ -1,9 +1,12 @@
-//! How the agents of a term come to be: in this process, or by `srun`. Only this module knows Slurm.
+//! How the agents of a term come to be: in this process, by `srun`, or lent by others. Only this module knows Slurm.
 
+mod carrier;
 mod cluster;
 mod deadline;
+mod lent;
 mod listener;
 mod ranks;
+pub mod reception;
 mod remote;
 mod rescue;
 pub mod slurm;
@@ -13,11 +16,13 @@ use std::{sync::Arc, time::Duration};
 
 pub use cluster::Cluster;
 pub use deadline::{Deadline, TimeLimit};
+pub use lent::{Lender, Offer, main as lent_main};
 pub use ranks::main as rank_main;
 pub use remote::main as agent_main;
 pub use slurm::environment::site;
-use tallyho_core::rundir::LaunchRef;
+use tallyho_core::rundir::{LaunchRef, control::Listening, host_name};
 use tokio::{sync::mpsc, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     node::agent,
@@ -27,11 +32,25 @@ use crate::{
     },
 };
 
+/// How long a file that one node wrote may take to appear on another. NFS keeps what it knows of a folder for a minute.
+pub const LATE_FILES: Duration = Duration::from_secs(65);
+
+/// The name of this process among the members of a run: that of its submitted job, or else its own.
+pub fn member_name(job: Option<&TimeLimit>) -> String {
+    job.map_or_else(|| format!("{}:{}", host_name(), std::process::id()), |limit| limit.job.to_string())
+}
+
 pub enum Launcher {
     /// One agent, in this process. No port is opened.
     Local(Box<Inventory>),
     /// One agent on each node of an allocation.
     Slurm(Cluster),
+    /// None: all agents are lent, and come by themselves.
+    Lent {
+        listening: Listening,
+        /// It is cancelled once those of the coordinator's own member have exited.
+        own_gone: CancellationToken,
+    },
 }
 
 impl Launcher {
@@ -39,8 +58,7 @@ impl Launcher {
     pub fn patience(&self) -> Duration {
         match self {
             Self::Local(_) => Duration::ZERO,
-            // NFS keeps what it knows of a folder for up to a minute.
-            Self::Slurm(_) => Duration::from_secs(65),
+            Self::Slurm(_) | Self::Lent { .. } => LATE_FILES,
         }
     }
 
@@ -49,6 +67,11 @@ impl Launcher {
         match self {
             Self::Local(inventory) => tokio::spawn(serve_locally(inventory, launch, news)),
             Self::Slurm(cluster) => tokio::task::spawn_blocking(move || cluster.serve(&launch, &news)),
+            Self::Lent { own_gone, .. } => tokio::spawn(async move {
+                if own_gone.run_until_cancelled(news.closed()).await.is_none() {
+                    let _ = news.send(News::Abandoned);
+                }
+            }),
         }
     }
 }

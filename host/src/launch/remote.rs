@@ -33,7 +33,7 @@ use crate::{
         device,
     },
     protocol::{
-        agent::{FromAgent, ToAgent},
+        agent::{FromAgent, Loan, ToAgent},
         devices::Inventory,
         link::{GREETING_TIME, Key, Link, LinkError},
     },
@@ -49,6 +49,8 @@ const STAGGER: Duration = Duration::from_millis(250);
 pub enum Remote {
     /// It comes first, and once.
     Join(Box<Inventory>),
+    /// In its place, from a lent agent.
+    Lend(Box<Loan>),
     Says(FromAgent),
     /// Slurm has told the agent's step that time is short.
     Warned,
@@ -59,19 +61,25 @@ pub enum Remote {
 }
 
 pub fn main() -> anyhow::Result<()> {
+    block_on(run())
+}
+
+pub(super) fn block_on(agent: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(512 << 10).build()?;
-    let served = runtime.block_on(run());
+    let served = runtime.block_on(async {
+        // A signal that is caught no longer ends the process, even if nobody waits for it.
+        for number in [libc::SIGINT, libc::SIGUSR1, libc::SIGXFSZ] {
+            drop(signal(SignalKind::from_raw(number))?);
+        }
+        agent.await
+    });
     // A thread that is stuck on a dead mount must not keep the process alive.
     runtime.shutdown_background();
     served
 }
 
 async fn run() -> anyhow::Result<()> {
-    // A signal that is caught no longer ends the process, even if nobody waits for it.
-    for number in [libc::SIGINT, libc::SIGUSR1, libc::SIGXFSZ] {
-        drop(signal(SignalKind::from_raw(number))?);
-    }
     let reference = LaunchRef::from_arguments()?;
     let (launch, dir, contact) = read_when_visible(&reference)?;
     ensure!(
@@ -169,7 +177,7 @@ async fn work(
 
 /// Holds the link open no longer than `up` does. Once the step has been `warned`, so have the programs in it,
 /// and one that fails may only have obeyed.
-fn uplink(up: &mpsc::UnboundedSender<Remote>, warned: Arc<AtomicBool>) -> Uplink {
+pub(super) fn uplink(up: &mpsc::UnboundedSender<Remote>, warned: Arc<AtomicBool>) -> Uplink {
     let up = up.downgrade();
     Arc::new(move |mut message| {
         if let FromAgent::Ended { ending: ending @ (Ending::Failed | Ending::Lost), .. } = &mut message
@@ -198,7 +206,7 @@ async fn survey(launch: &Launch, contact: &Contact) -> anyhow::Result<Inventory>
 }
 
 /// Takes the first of the coordinator's addresses at which it proves itself.
-async fn dial(addresses: &[SocketAddr], key: &Key) -> anyhow::Result<Link> {
+pub(super) async fn dial(addresses: &[SocketAddr], key: &Key) -> anyhow::Result<Link> {
     const ROUNDS: u32 = 3;
     let mut failures = String::new();
     for round in 0..ROUNDS {

@@ -7,6 +7,7 @@ use std::{fs::File, io::Write, thread, time::Duration};
 
 use tallyho_core::{journal, model::Term, rundir::RunDir};
 
+use super::reception::Invitation;
 use crate::launch::slurm::{self, BatchJob, Phase, Submission};
 
 /// How long the coordinator must have let its lease lapse, after it has fallen silent on the link too.
@@ -22,7 +23,9 @@ pub fn rescue(dir: &RunDir, term: Term, turn: u32) -> anyhow::Result<()> {
     let is_ours = BatchJob::current().is_some_and(|current| current.id == job.id);
     let is_abandoned = || {
         let has_exited = job.latest_start(dir).is_none_or(|start| start.exit.is_some());
-        !has_exited && journal::renewed_at(&dir.journal(), term.next()).is_none()
+        // Another member may go on with the run, but not with this job's nodes.
+        let is_shared = Invitation::read(dir, term.next()).is_ok_and(|it| it.is_some());
+        !has_exited && (is_shared || journal::renewed_at(&dir.journal(), term.next()).is_none())
     };
     if !is_ours || !is_abandoned() || !journal::await_expiry(&dir.journal(), term, EXPIRY) {
         return Ok(());

@@ -21,6 +21,7 @@ use crate::{
         Share,
         step::{self, Said},
     },
+    node::process::Role,
     protocol::worker::StepRefused,
 };
 
@@ -51,7 +52,7 @@ impl Steps {
         let ((lines, output), mut steps) = (mpsc::unbounded_channel(), Vec::new());
         for group in step::groups(shares) {
             let ((reader, writer), mut command) =
-                (io::pipe()?, Command::from(step::agents(shares, &group, launch)?));
+                (io::pipe()?, Command::from(step::agents(shares, &group, Role::Agent, &launch.arguments())?));
             tracing::debug!("srun {:?}", Vec::from_iter(command.as_std().get_args()));
             let srun = command.stdout(writer.try_clone()?).stderr(writer).kill_on_drop(true).spawn()?;
             let (index, lines) = (steps.len(), lines.clone());

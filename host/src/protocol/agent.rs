@@ -8,7 +8,7 @@ use tallyho_core::{
         AttemptId, Case, Device, ItemError, Load, Problem, SlotId, Stop, Urgency,
         event::{Attempted, Slot, Stream, Verdict},
     },
-    schedule::{Credit, Ending},
+    schedule::{Credit, Density, Ending},
 };
 use tokio::sync::mpsc;
 
@@ -18,9 +18,23 @@ use super::{
     worker::FrozenTask,
 };
 
-/// Numbered by the launcher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Numbered by the launcher, or by a lent agent itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u32);
+
+/// A node that another job or machine offers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loan {
+    pub node: NodeId,
+    /// That job or machine.
+    pub member: String,
+    pub inventory: Inventory,
+    pub density: Density,
+    /// Its workers, as a line for the user.
+    pub note: String,
+    /// It comes from the last coordinator, with its workers.
+    pub is_returning: bool,
+}
 
 /// What a launcher tells the coordinator.
 #[derive(Debug)]
@@ -28,8 +42,11 @@ pub enum News {
     /// The way to a node, which is about to join. Dropping it sends the node away.
     Connected(NodeId, mpsc::UnboundedSender<ToAgent>),
     Joined(NodeId, Box<Inventory>),
-    /// No more will join, so work can be placed.
+    /// The launcher starts no more, so work can be placed.
     AllJoined,
+    Lent(Box<Loan>),
+    /// The agents that the coordinator's own member has lent are all gone.
+    Abandoned,
     Message(NodeId, FromAgent),
     /// Nothing more comes from it. Unless it was told to halt, it was lost.
     Left {
@@ -68,6 +85,10 @@ pub enum ToAgent {
     Post(Box<RankMessage>),
     /// Under `--mpi`: the node of this name was lost.
     Lost(String),
+    /// For a lent agent: answer with [`FromAgent::Paused`], and keep all else for the next coordinator.
+    Pause,
+    /// For a lent agent: why it is not taken.
+    Refuse(String),
     /// Stop everything, with its grace time, report the attempts in flight as interrupted, and leave.
     Halt,
     /// The same, without waiting for anything.
@@ -135,4 +156,7 @@ pub enum FromAgent {
     Post(Box<RankMessage>),
     /// The run cannot go on, as when the disk is full.
     Stop(Stop),
+    /// It is being taken back. Unless that is a drain, it halts by itself.
+    Leaving(Urgency),
+    Paused,
 }

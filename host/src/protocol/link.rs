@@ -1,13 +1,14 @@
 //! The TCP link between a coordinator and an agent: who is at the other end, and whether it still lives.
 //!
-//! Each end proves the term's secret with an HMAC over both ends' random challenges. The agent goes first,
-//! so a stranger learns nothing but random bytes. What follows is neither encrypted nor signed.
+//! It speaks Noise, with fresh keys for each connection and the term's secret as the pre-shared key. The agent goes
+//! first, so a stranger learns nothing. After the handshake, the usual frames travel in encrypted records.
 
-use std::{future, io, time::Duration};
+use std::{future, io, sync::Arc, time::Duration};
 
-use hmac::{Hmac, KeyInit, Mac};
+use bytes::{Bytes, BytesMut};
+use futures_util::{SinkExt, StreamExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use sha2::Sha256;
+use snow::{HandshakeState, StatelessTransportState};
 use tallyho_core::model::{Digest, VERSION};
 use tokio::{
     net::{
@@ -17,10 +18,15 @@ use tokio::{
     sync::mpsc,
     time::{self, MissedTickBehavior},
 };
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::{Receiver, Sender, WireError, frame};
+use super::{WireError, frame};
 
-/// The time and the size of a message that are granted to somebody who has proven nothing yet.
+const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
+/// The most bytes of a record, and how many of them authenticate the rest.
+const RECORD: usize = 65_535;
+const TAG: usize = 16;
+/// The time and the size of a record that are granted to somebody who has proven nothing yet.
 pub const GREETING_TIME: Duration = Duration::from_secs(10);
 const GREETING_SIZE: usize = 512;
 /// How many heartbeats fit into the silence that ends a link.
@@ -38,11 +44,19 @@ pub enum LinkError {
     Silent(Duration),
     #[error("it did not prove that it has this run folder and this version of tallyho")]
     Stranger,
+    #[error("a message was changed on its way")]
+    Forged,
 }
 
 impl From<io::Error> for LinkError {
     fn from(error: io::Error) -> Self {
         Self::Wire(error.into())
+    }
+}
+
+impl From<snow::Error> for LinkError {
+    fn from(_: snow::Error) -> Self {
+        Self::Stranger
     }
 }
 
@@ -52,91 +66,125 @@ pub struct Secret(pub [u8; 32]);
 
 impl Secret {
     pub fn new() -> io::Result<Self> {
-        random().map(Self)
+        let mut bytes = [0; 32];
+        getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Self(bytes))
     }
-}
-
-fn random() -> io::Result<[u8; 32]> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(bytes)
 }
 
 /// What both ends must have: the secret, the launch descriptor and the version.
 #[derive(Clone)]
-pub struct Key(Hmac<Sha256>);
+pub struct Key {
+    secret: Secret,
+    prologue: Vec<u8>,
+}
 
 impl Key {
     pub fn new(secret: Secret, launch: Digest) -> Self {
-        let mac = Hmac::new_from_slice(&secret.0).expect("an HMAC takes a key of any length");
-        Self(mac.chain_update(launch.0).chain_update(VERSION))
+        Self { secret, prologue: [&launch.0[..], VERSION.as_bytes()].concat() }
     }
 
-    fn signed(&self, end: End, challenges: [Digest; 2]) -> Hmac<Sha256> {
-        self.0.clone().chain_update([end as u8]).chain_update(challenges[0].0).chain_update(challenges[1].0)
-    }
-
-    fn prove(&self, end: End, challenges: [Digest; 2]) -> Digest {
-        Digest(self.signed(end, challenges).finalize().into_bytes().into())
-    }
-
-    fn verify(&self, end: End, challenges: [Digest; 2], proof: Digest) -> Result<(), LinkError> {
-        self.signed(end, challenges).verify_slice(&proof.0).map_err(|_| LinkError::Stranger)
+    fn builder(&self) -> Result<snow::Builder<'_>, snow::Error> {
+        snow::Builder::new(PATTERN.parse()?).prologue(&self.prologue)?.psk(0, &self.secret.0)
     }
 }
 
-/// Part of each proof, so that one end's cannot be sent back as the other's.
-#[derive(Clone, Copy)]
-enum End {
-    Coordinator,
-    Agent,
+/// Records, each after its length.
+struct Records {
+    reader: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
+    writer: FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>,
+}
+
+impl Records {
+    fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        let ((read, write), mut codec) = (stream.into_split(), LengthDelimitedCodec::builder());
+        let writer = codec.length_field_type::<u16>().new_write(write);
+        Ok(Self { writer, reader: codec.max_frame_length(GREETING_SIZE).new_read(read) })
+    }
+
+    async fn greet(&mut self, handshake: &mut HandshakeState) -> Result<(), LinkError> {
+        let mut buffer = [0; GREETING_SIZE];
+        while !handshake.is_handshake_finished() {
+            if handshake.is_my_turn() {
+                let length = handshake.write_message(&[], &mut buffer)?;
+                self.writer.send(Bytes::copy_from_slice(&buffer[..length])).await?;
+            } else {
+                handshake.read_message(&self.reader.next().await.ok_or(LinkError::Closed)??, &mut buffer)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One direction. Its records are numbered, so none can be dropped, repeated or moved.
+struct Cipher<Half> {
+    records: Half,
+    keys: Arc<StatelessTransportState>,
+    number: u64,
+}
+
+type Incoming = Cipher<FramedRead<OwnedReadHalf, LengthDelimitedCodec>>;
+type Outgoing = Cipher<FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>>;
+
+impl Outgoing {
+    async fn send(&mut self, plain: &[u8]) -> io::Result<()> {
+        for piece in plain.chunks(RECORD - TAG) {
+            let mut record = vec![0; piece.len() + TAG];
+            self.keys.write_message(self.number, piece, &mut record).map_err(io::Error::other)?;
+            self.number += 1;
+            self.records.feed(Bytes::from(record)).await?;
+        }
+        SinkExt::<Bytes>::flush(&mut self.records).await
+    }
+}
+
+impl Incoming {
+    /// It is safe to cancel.
+    async fn receive(&mut self) -> Result<Vec<u8>, LinkError> {
+        let record = self.records.next().await.ok_or(LinkError::Closed)??;
+        let mut plain = vec![0; record.len()];
+        let length =
+            self.keys.read_message(self.number, &record, &mut plain).map_err(|_| LinkError::Forged)?;
+        self.number += 1;
+        plain.truncate(length);
+        Ok(plain)
+    }
 }
 
 pub struct Link {
-    receiver: Receiver<OwnedReadHalf>,
-    sender: Sender<OwnedWriteHalf>,
+    incoming: Incoming,
+    outgoing: Outgoing,
 }
 
 impl Link {
     /// The coordinator's side of the greeting.
     pub async fn admit(stream: TcpStream, key: &Key) -> Result<Self, LinkError> {
-        Self::greet(stream, async |link| {
-            let ours = Digest(random()?);
-            link.sender.send(&ours).await?;
-            let (theirs, proof) = link.expect().await?;
-            key.verify(End::Agent, [ours, theirs], proof)?;
-            Ok(link.sender.send(&key.prove(End::Coordinator, [ours, theirs])).await?)
-        })
-        .await
+        Self::greet(stream, key.builder()?.build_responder()?).await
     }
 
     /// The agent's side.
     pub async fn enter(stream: TcpStream, key: &Key) -> Result<Self, LinkError> {
-        Self::greet(stream, async |link| {
-            let challenges = [link.expect().await?, Digest(random()?)];
-            link.sender.send(&(challenges[1], key.prove(End::Agent, challenges))).await?;
-            key.verify(End::Coordinator, challenges, link.expect().await?)
-        })
-        .await
+        Self::greet(stream, key.builder()?.build_initiator()?).await
     }
 
-    async fn greet(
-        stream: TcpStream,
-        greeting: impl AsyncFnOnce(&mut Self) -> Result<(), LinkError>,
-    ) -> Result<Self, LinkError> {
-        stream.set_nodelay(true)?;
-        let (read, write) = stream.into_split();
-        let mut link = Self { receiver: Receiver::new(read), sender: Sender::new(write) };
-        link.receiver.limit = GREETING_SIZE;
-        time::timeout(GREETING_TIME, greeting(&mut link))
-            .await
-            .map_err(|_| LinkError::Silent(GREETING_TIME))??;
-        link.receiver.limit = frame::LIMIT;
-        Ok(link)
-    }
-
-    async fn expect<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
-        self.receiver.receive().await?.ok_or(LinkError::Closed)
+    async fn greet(stream: TcpStream, mut handshake: HandshakeState) -> Result<Self, LinkError> {
+        let greeting = async {
+            let (mut records, is_agent) = (Records::new(stream)?, handshake.is_initiator());
+            records.greet(&mut handshake).await?;
+            let keys = Arc::new(handshake.into_stateless_transport_mode()?);
+            let mut incoming = Cipher { records: records.reader, keys: Arc::clone(&keys), number: 0 };
+            let mut outgoing = Cipher { records: records.writer, keys, number: 0 };
+            // Anybody could have replayed the first message, but only an agent has the keys that follow from it.
+            if is_agent {
+                outgoing.send(&[0]).await?
+            } else {
+                drop(incoming.receive().await?)
+            }
+            incoming.records.decoder_mut().set_max_frame_length(RECORD);
+            Ok(Self { incoming, outgoing })
+        };
+        time::timeout(GREETING_TIME, greeting).await.map_err(|_| LinkError::Silent(GREETING_TIME))?
     }
 
     /// Sends what comes from `outbox` and gives `hear` what arrives, until the other end closes or fails.
@@ -149,115 +197,59 @@ impl Link {
         hear: impl FnMut(In),
     ) -> LinkError {
         let speaking = async {
-            match speak(self.sender, silence / BEATS, outbox).await {
+            match speak(self.outgoing, silence / BEATS, outbox).await {
                 // What the other end said before it left is still to be read.
                 Ok(()) | Err(WireError::Io(_)) => future::pending().await,
                 Err(error) => error.into(),
             }
         };
         tokio::select! {
-            end = listen(self.receiver, silence, hear) => end,
+            Err(end) = listen(self.incoming, silence, hear) => end,
             end = speaking => end,
         }
     }
 }
 
 async fn speak<T: Serialize>(
-    mut sender: Sender<OwnedWriteHalf>,
+    mut outgoing: Outgoing,
     beat: Duration,
     mut outbox: mpsc::UnboundedReceiver<T>,
 ) -> Result<(), WireError> {
     let mut batch = Vec::new();
     loop {
+        let mut frames = Vec::new();
         match time::timeout(beat, outbox.recv_many(&mut batch, BATCH)).await {
             Ok(0) => return Ok(()),
-            Ok(_) => batch.drain(..).try_for_each(|message| sender.queue(&message))?,
-            Err(_) => sender.queue(&None::<T>)?,
+            Ok(_) => batch.drain(..).try_for_each(|message| frame::encode(&message, &mut frames))?,
+            Err(_) => frame::encode(&None::<T>, &mut frames)?,
         }
-        sender.flush().await?;
+        outgoing.send(&frames).await?;
     }
 }
 
 /// Counts missed beats instead of measuring the silence, so that a job that Slurm suspends wakes up whole.
 async fn listen<T: DeserializeOwned>(
-    mut receiver: Receiver<OwnedReadHalf>,
+    mut incoming: Incoming,
     silence: Duration,
     mut hear: impl FnMut(T),
-) -> LinkError {
-    let (mut beats, mut missed) = (time::interval(silence / BEATS), 0);
+) -> Result<std::convert::Infallible, LinkError> {
+    let (mut beats, mut missed, mut frames) = (time::interval(silence / BEATS), 0, BytesMut::new());
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while missed <= BEATS {
         tokio::select! {
             biased;
-            frame = receiver.receive::<Option<T>>() => match frame {
-                Ok(Some(message)) => {
-                    missed = 0;
+            plain = incoming.receive() => {
+                frames.extend_from_slice(&plain?);
+                missed = 0;
+                while let Some(message) = frame::decode::<Option<T>>(&mut frames, frame::LIMIT)? {
                     message.map(&mut hear);
                 }
-                Ok(None) => return LinkError::Closed,
-                Err(error) => return error.into(),
-            },
+            }
             _ = beats.tick() => missed += 1,
         }
     }
-    LinkError::Silent(silence)
+    Err(LinkError::Silent(silence))
 }
 
 #[cfg(test)]
-mod tests {
-    use tokio::{io::AsyncWriteExt, net::TcpListener};
-
-    use super::*;
-
-    async fn pair() -> (TcpStream, TcpStream) {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        (near, listener.accept().await.unwrap().0)
-    }
-
-    fn key(secret: u8, launch: &[u8]) -> Key {
-        Key::new(Secret([secret; 32]), Digest::of(launch))
-    }
-
-    async fn meet(coordinator: Key, agent: Key) -> (Result<Link, LinkError>, Result<Link, LinkError>) {
-        let (near, far) = pair().await;
-        tokio::join!(Link::admit(near, &coordinator), Link::enter(far, &agent))
-    }
-
-    #[tokio::test]
-    async fn an_agent_with_another_secret_or_descriptor_is_a_stranger() {
-        for other in [key(2, b"launch"), key(1, b"another launch")] {
-            let (coordinator, agent) = meet(key(1, b"launch"), other).await;
-            assert!(matches!(coordinator, Err(LinkError::Stranger)) && agent.is_err());
-        }
-    }
-
-    #[tokio::test]
-    async fn a_listener_that_echoes_the_agents_proof_is_no_coordinator() {
-        let ((near, far), key) = (pair().await, key(1, b"launch"));
-        let echo = Link::greet(near, async |link| {
-            link.sender.send(&Digest::of(b"challenge")).await?;
-            let (_, proof): (Digest, Digest) = link.expect().await?;
-            Ok(link.sender.send(&proof).await?)
-        });
-        assert!(matches!(tokio::join!(Link::enter(far, &key), echo).0, Err(LinkError::Stranger)));
-    }
-
-    #[tokio::test]
-    async fn a_large_frame_is_refused_before_the_greeting_is_over() {
-        let (near, mut far) = pair().await;
-        far.write_all(&[0, 4, 0, 0, 0, 0, 0, 0]).await.unwrap();
-        let admitted = Link::admit(near, &key(1, b"")).await;
-        assert!(matches!(admitted, Err(LinkError::Wire(WireError::TooLarge { size: 1024, .. }))));
-    }
-
-    #[tokio::test]
-    async fn messages_are_heard_and_then_silence_ends_the_link() {
-        let (Ok(coordinator), Ok(mut agent)) = meet(key(1, b""), key(1, b"")).await else { panic!() };
-        agent.sender.send(&7).await.unwrap();
-        let ((_open, outbox), mut heard) = (mpsc::unbounded_channel::<u8>(), Vec::<u8>::new());
-        let end = coordinator.converse(Duration::from_millis(200), outbox, |number| heard.push(number)).await;
-        assert!(matches!(end, LinkError::Silent(_)) && heard == [7]);
-        assert_eq!(agent.expect::<Option<u8>>().await.unwrap(), None, "a heartbeat");
-    }
-}
+mod tests;

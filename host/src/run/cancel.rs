@@ -1,4 +1,4 @@
-//! `cancel`: asks the live owner to stop, through the run folder, and takes back a batch job that has yet to work.
+//! `cancel`: asks the live owner to stop, through the run folder, and takes back the batch jobs that have yet to work.
 
 use std::{
     path::PathBuf,
@@ -13,7 +13,10 @@ use tallyho_core::{
 };
 
 use super::Exit;
-use crate::launch::slurm::{BatchJob, Phase, Submission};
+use crate::{
+    launch::slurm::{BatchJob, ClientError, Phase, Submission},
+    view::Life,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -27,29 +30,49 @@ impl Cancel {
     /// With what to tell the user.
     pub fn run(&self) -> anyhow::Result<(Exit, String)> {
         let run = Run::open(&self.dir)?;
-        let job = Submission::of(&run.dir)?.and_then(|submission| submission.job);
-        let job = job.filter(|job| is_live(job, &run));
-        // First, so that the owner's end cannot lead to a requeue.
-        job.iter()
+
+        let jobs = Vec::from_iter(
+            Submission::all(&run.dir).into_iter().filter_map(|it| it.job).filter(|job| is_live(job, &run)),
+        );
+        // First, so that the owner's end can lead neither to a requeue nor to a takeover.
+        let is_handed_over = run.ledger.last_term().is_some_and(|(_, term)| term.heir.is_some());
+        let term = run.reading.last_term().filter(|_| is_handed_over || run.last_owner().is_some());
+        jobs.iter()
             .try_for_each(|job| job.mark_cancelled(&run.dir))
+            .and_then(|()| term.map_or(Ok(()), |term| control::cancel(&run.dir, term, self.urgency())))
             .unwrap_or_else(|error| tracing::warn!("{error}"));
-        let resume = run.dir.command(if job.is_some() { "submit resume" } else { "resume" });
+        let resume = run.dir.command(if jobs.is_empty() { "resume" } else { "submit resume" });
         let resume = format!("to go on later: {resume}");
-        Ok(match (run.living_owner(), &job) {
-            (None, None) => {
+        Ok(match run.living_owner() {
+            None if Life::of_journal(&run).state.is_live() => (
+                Exit::Passed,
+                format!(
+                    "the run is being handed over, and its next owner will stop it
+{resume}"
+                ),
+            ),
+            None if jobs.is_empty() => {
                 (Exit::Passed, format!("nothing to cancel: {} is not running", self.dir.display()))
             }
-            (None, Some(job)) => (Exit::Passed, format!("{}\n{resume}", take_back(job))),
-            (Some(owner), _) => {
-                let asked = self.ask(&run, &owner, &resume)?;
-                let queued = job.filter(|job| job.standing().phase == Phase::Queued);
-                (asked.0, queued.map(|job| take_back(&job) + "\n").unwrap_or_default() + &asked.1)
+            None => (
+                Exit::Passed,
+                String::from_iter(jobs.iter().map(|job| take_back(job, BatchJob::cancel))) + &resume,
+            ),
+            Some(owner) => {
+                let (exit, said) = self.ask(&run, &owner, &resume)?;
+                let queued =
+                    jobs.iter().filter(|job| job.standings().iter().any(|it| it.phase == Phase::Queued));
+                (exit, String::from_iter(queued.map(|job| take_back(job, BatchJob::cancel_queued))) + &said)
             }
         })
     }
 
+    fn urgency(&self) -> Urgency {
+        if self.drain { Urgency::Drain } else { Urgency::Halt }
+    }
+
     fn ask(&self, run: &Run, owner: &Owner, resume: &str) -> Result<(Exit, String), Refusal> {
-        let ask = Ask::Cancel(if self.drain { Urgency::Drain } else { Urgency::Halt });
+        let ask = Ask::Cancel(self.urgency());
         control::send(&run.dir, &Request { term: owner.term, ask }).map_err(|error| {
             Refusal::new(error.to_string())
                 .hint(format!("send SIGTERM to {owner} instead, which does the same"))
@@ -87,9 +110,10 @@ fn is_live(job: &BatchJob, run: &Run) -> bool {
     }
 }
 
-fn take_back(job: &BatchJob) -> String {
-    match job.cancel() {
-        Ok(()) => format!("cancelled Slurm job {}", job.id),
-        Err(error) => format!("Slurm job {} will end as soon as it starts ({error})", job.id),
+/// Gives a line.
+fn take_back(job: &BatchJob, cancel: fn(&BatchJob) -> Result<(), ClientError>) -> String {
+    match cancel(job) {
+        Ok(()) => format!("cancelled Slurm job {job}\n"),
+        Err(error) => format!("Slurm job {job} will end as soon as it starts ({error})\n"),
     }
 }

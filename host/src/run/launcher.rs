@@ -4,7 +4,7 @@ use std::{env, process, thread, time::Duration};
 
 use tallyho_core::{
     model::{Job, Refusal, text},
-    rundir::RunDir,
+    rundir::{RunDir, control::Listening},
 };
 
 use super::Exit;
@@ -102,6 +102,21 @@ impl LaunchChoice {
             .iter()
             .find(|(_, given)| *given)
             .map_or(Ok(()), |(what, _)| Err(Refusal::new(format!("{what}: {why}"))))
+    }
+
+    /// For a member of a shared run: the allocation to lend, unless this machine is all there is.
+    pub fn allocation(&self) -> Result<Option<Allocation>, Refusal> {
+        match if self.is_local() { None } else { Allocation::current()? } {
+            None if self.scope == Scope::Allocation => {
+                Err(Refusal::new("--launcher slurm cannot be met: this is not inside a Slurm allocation"))
+            }
+            Some(allocation) if !allocation.is_at_hand() => allocation.confirm().map(Some),
+            at_hand => Ok(at_hand),
+        }
+    }
+
+    pub fn listening(&self) -> Listening {
+        Listening { interface: self.interface.clone(), silence: self.node_timeout() }
     }
 
     /// The allocation to spread over, unless this machine is all there is.

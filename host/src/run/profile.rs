@@ -19,6 +19,7 @@ use super::asking::{self, Answer};
 use crate::view::{
     Life, State,
     capture::{Captured, Follower},
+    jobs,
 };
 
 const POLL: Duration = Duration::from_millis(200);
@@ -77,7 +78,9 @@ impl Profile {
                 run.last_owner().is_some_and(|now| now.term == owner.term) && Life::of(&run).state.has_owner()
             };
             if follower.has_ended || !is_alive() {
-                return Ok(follower.captured());
+                let mut captured = follower.captured();
+                captured.jobs = jobs::of(&run, is_alive());
+                return Ok(captured);
             }
             if due.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_said, true) {
                 tracing::info!(

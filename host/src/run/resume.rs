@@ -86,7 +86,7 @@ impl Resume {
         }
         let may_have_work = run.ledger.counts.pending() > 0 || self.redoes() || self.updating(&run).is_some();
         if let Some(setup) = submission.and_then(|it| it.setup).filter(|_| may_have_work && !self.no_setup) {
-            return Err(setup::start_again_after(&setup)?.into());
+            return Err(setup::start_again_after("resume", &setup)?.into());
         }
         let planned = self.plan_with(&run, ProgramCheck::Now, changes.map(|changes| *changes))?;
         if self.work.dry_run {

@@ -7,11 +7,11 @@ use tallyho_core::{
     model::{DeviceChoice, Job, Refusal, Settings},
 };
 
-use super::{LaunchChoice, Preview, needs::Needs};
+use super::{LaunchChoice, Preview, needs::Needs, queued};
 use crate::{
-    coordinator::{self, Conclusion, Signals, TermPlan},
+    coordinator::{self, Conclusion, Membership, Signals, TermPlan},
     launch::{
-        Launcher, TimeLimit,
+        Launcher, TimeLimit, member_name,
         slurm::{Allocation, preemption::Sentinel},
     },
     node::device::{self, Placement},
@@ -74,7 +74,7 @@ impl TermRunner {
     pub fn vet_kernels(&self, sources: Vec<(String, String)>) -> Result<(), Refusal> {
         match &self.launcher {
             Launcher::Local(node) => self.runtime.block_on(device::vet_kernels(sources, node)),
-            Launcher::Slurm(_) => Ok(()),
+            Launcher::Slurm(_) | Launcher::Lent { .. } => Ok(()),
         }
     }
 
@@ -82,7 +82,9 @@ impl TermRunner {
     pub fn preview(&self, preview: Preview) -> Preview {
         let placement = match &self.launcher {
             Launcher::Slurm(cluster) => Some(cluster.describe()),
-            Launcher::Local(_) => self.placement.as_ref().map(|placement| placement.note.clone()),
+            Launcher::Local(_) | Launcher::Lent { .. } => {
+                self.placement.as_ref().map(|placement| placement.note.clone())
+            }
         };
         Preview {
             workers: self.placement.as_ref().map(|placement| placement.slots.len()),
@@ -100,22 +102,21 @@ impl TermRunner {
     /// Without agents, a submitted job has no step to hear of its preemption.
     fn sentinel(&self) -> Option<Sentinel> {
         let is_alone = matches!(self.launcher, Launcher::Local(_)) && self.time_limit.is_some();
-        let allocation = Allocation::current().ok()?.filter(|_| is_alone)?;
-        let posted = Sentinel::post(&allocation.shares[0]);
-        posted
-            .inspect_err(|error| tracing::warn!("this job will not hear of its preemption: srun: {error}"))
-            .ok()
+        Sentinel::post(&Allocation::current().ok()?.filter(|_| is_alone)?.shares[0])
     }
 
-    pub fn conduct(self, run: Run, plan: TermPlan, signals: Signals) -> anyhow::Result<Conclusion> {
+    pub fn conduct(self, run: Run, mut plan: TermPlan, mut signals: Signals) -> anyhow::Result<Conclusion> {
+        let job = self.time_limit.as_ref();
+        plan.membership =
+            Membership { name: member_name(job), may_leave: job.is_some(), launches_nodes: true };
         let _sentinel = self.sentinel();
         let mut progress = view::Progress::start();
         let mut watch = |run: &Run| progress.show(run);
         let conclusion =
-            self.runtime.block_on(coordinator::conduct(run, plan, self.launcher, signals, &mut watch));
+            self.runtime.block_on(coordinator::conduct(run, plan, self.launcher, &mut signals, &mut watch));
         // A thread that is stuck on a dead mount must not keep the process alive.
         self.runtime.shutdown_background();
-        conclusion
+        conclusion.inspect(|conclusion| queued::cancel_if_over(&conclusion.run))
     }
 }
 

@@ -13,6 +13,7 @@ use super::{
     advice::Step,
     closing,
     ink::{self, Ink},
+    jobs::{self, JobView},
     words,
 };
 
@@ -34,6 +35,9 @@ pub struct Follower<'a> {
 
 #[derive(Default, Serialize)]
 pub struct Captured {
+    /// Of a shared run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobView>,
     /// As `trace --capture` takes it.
     capture: u32,
     attempts: u32,
@@ -113,6 +117,7 @@ impl Captured {
             vec![vec![format!("{} {what}", Ink::Strong.on(format!("capture {}:", self.capture)))]];
         let warn = |message: &String| format!("{} {}", Ink::Wary.bold("warning:"), words::line(message, 500));
         paragraphs.push(self.warnings.iter().take(SHOWN).map(warn).collect());
+        paragraphs.push(jobs::paragraph(&self.jobs));
         let width = ink::widest(self.spans.iter().map(|total| words::line(&total.name, 60))).max(10);
         for (category, title) in [
             ("phase", "phases"),

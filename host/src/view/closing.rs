@@ -15,6 +15,7 @@ use super::{
     advice::{self, Step},
     causes::{self, Cause, Causes},
     ink::{self, Ink},
+    jobs,
     screen::Size,
     sizing, words,
 };
@@ -32,10 +33,23 @@ pub fn closing(run: &Run, summary: &Summary, causes: &Causes, has_page: bool) ->
         [
             vec![outcome(run, summary)],
             trouble(causes),
-            vec![tallies(summary), waivers(summary), measured(run), next, files(run, summary, has_page)],
+            vec![
+                tallies(summary),
+                waivers(summary),
+                jobs::paragraph(&jobs::of(run, false)),
+                measured(run),
+                next,
+                files(run, summary, has_page),
+            ],
         ]
         .concat(),
     )
+}
+
+/// For a member that leaves a run which it has not ended.
+pub fn parting(run: &Run, summary: &Summary) -> String {
+    let head = format!("{} {}", Ink::Strong.on("left the run:"), tally(summary));
+    paragraphs(vec![vec![head, format!("  to see how it goes on: {}", run.dir.command("status"))]])
 }
 
 /// The verdict with the counts, and how the last term went.

@@ -16,8 +16,8 @@ pub fn of_node(facts: &Value) -> impl Iterator<Item = (&'static str, String)> + 
             Vec::from_iter(names.chunk_by(|a, b| a == b).map(|same| format!("{} × {}", same.len(), same[0])));
         [
             ("cpu", Some(format!("{}, {}", node.cpu_name, words::count(node.cores as u64, "core")))),
-            ("gpus", (!gpus.is_empty()).then(|| gpus.join(", "))),
             ("memory", (node.memory.size.0 > 0).then(|| node.memory.to_string())),
+            ("gpus", (!gpus.is_empty()).then(|| gpus.join(", "))),
             ("driver", node.driver.map(|version| format!("CUDA {version}"))),
             ("nvrtc", compiler),
         ]

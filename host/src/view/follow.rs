@@ -76,8 +76,10 @@ impl Reader<'_> {
     fn catch_up(&mut self, is_last: bool) -> anyhow::Result<bool> {
         let logs = &mut self.logs;
         // Taken first, so that the journal names every attempt that has written anything up to there.
-        let length =
-            |first: &Started| Some(((first.attempt.0, first.slot), logs.path(first)?.metadata().ok()?.len()));
+        let length = |first: &Started| {
+            let path = logs.path(first)?;
+            Some((first.slot, (path.metadata().ok()?.len(), path)))
+        };
         let lengths = HashMap::<_, _>::from_iter(
             logs.run.ledger.flights.running().filter_map(|flight| length(&flight.started)),
         );
@@ -87,12 +89,12 @@ impl Reader<'_> {
                 seen = logs.see(entry).map(|()| true);
             }
         })?;
-        for ((term, slot), length) in lengths {
-            let flights =
-                Vec::from_iter(logs.run.ledger.flights.of_slot(term, slot).map(|flight| flight.started));
+        for (slot, (length, path)) in lengths {
+            let flights = Vec::from_iter(logs.run.ledger.flights.of_slot(slot).map(|flight| flight.started));
             // While others wait behind it, its end may have passed unrecorded.
             if let Some(first) =
                 flights.first().filter(|first| flights.len() <= 1 + first.batch_mates.unwrap_or(0) as usize)
+                && logs.path(first) == Some(path)
             {
                 logs.show(first, (first.log, length), is_last)?;
             }

@@ -71,8 +71,9 @@ impl<'a> Glance<'a> {
     pub fn slots(&self) -> Vec<SlotView<'a>> {
         let ledger = &self.run.ledger;
         // Of two attempts on one slot, the earlier is only having its outputs hashed.
-        let ours = ledger.flights.running().filter(|flight| flight.started.attempt.0 == self.term);
-        let attempts: HashMap<_, _> = ours
+        let attempts: HashMap<_, _> = ledger
+            .flights
+            .running()
             .map(|&Flight { started, at, .. }| (started.slot, (started, words::between(at, self.now))))
             .collect();
         let slot =
@@ -101,7 +102,8 @@ impl<'a> Glance<'a> {
     /// The mean load of the GPUs that these slots have, and the most memory in use on any.
     fn gpu_use(&self, slots: &[&SlotView]) -> Option<String> {
         let devices = || slots.iter().flat_map(|slot| &slot.state.slot.devices);
-        let loads = self.state.nodes.get(&devices().next()?.host)?.load.iter().flat_map(|load| &load.gpus);
+        let loads =
+            self.state.nodes.get(slots.first()?.state.node())?.load.iter().flat_map(|load| &load.gpus);
         let loads = Vec::from_iter(
             loads.filter(|gpu| devices().any(|device| device.uuid.as_ref() == Some(&gpu.uuid))),
         );

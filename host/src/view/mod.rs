@@ -12,6 +12,7 @@ mod facts;
 pub mod follow;
 mod glance;
 mod ink;
+pub mod jobs;
 pub mod junit;
 pub mod logs;
 mod pace;
@@ -28,7 +29,7 @@ mod words;
 
 pub use advice::resume;
 pub use causes::Causes;
-pub use closing::{PAGE, closing};
+pub use closing::{PAGE, closing, parting};
 pub use diff::Diff;
 pub use progress::Progress;
 use replay::replay;

@@ -17,6 +17,8 @@ use crate::launch::slurm::{Phase, Submission};
 const WATCHED: Duration = Duration::from_secs(2);
 /// A lease this old by our own clock is not explained by clocks that disagree.
 const LONG_GONE: Duration = Duration::from_secs(300);
+/// A run that nobody has taken so long after its handover is stopped.
+const HANDOVER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,12 +68,42 @@ impl Life {
     }
 
     pub fn of(run: &Run) -> Self {
-        let life = run.last_owner().map_or_else(|| Self::vacant(run), |owner| of_owner(run, &owner));
-        // A submission that cannot be read leaves what the journal says.
-        match Submission::of(&run.dir) {
-            Ok(Some(submission)) => life.under(run, &submission),
-            _ => life,
+        let (shared, alone): (Vec<_>, Vec<_>) =
+            Submission::all(&run.dir).into_iter().partition(Submission::is_shared);
+        let life = alone.iter().fold(Self::of_journal(run), |life, submission| life.under(run, submission));
+        shared.iter().fold(life, |life, submission| life.among(run, submission))
+    }
+
+    /// Without asking Slurm.
+    pub fn of_journal(run: &Run) -> Self {
+        if let Some(owner) = run.last_owner() {
+            return of_owner(run, &owner);
         }
+        let is_recent = |term| {
+            journal::renewed_at(&run.dir.journal(), term)
+                .is_some_and(|at| at.elapsed().unwrap_or_default() < HANDOVER)
+        };
+        match run.ledger.last_term().and_then(|(term, state)| state.heir.as_ref().filter(|_| is_recent(term)))
+        {
+            Some(heir) => {
+                Self { state: State::Running, detail: format!("it is being handed over to {heir}") }
+            }
+            None => Self::vacant(run),
+        }
+    }
+
+    /// Adds what is known of jobs that take the run over when nobody has it.
+    fn among(self, run: &Run, submission: &Submission) -> Self {
+        let is_wanted = self.state != State::Running && !run.ledger.is_over_since(submission.first_term);
+        let Some(job) = submission.job.as_ref().filter(|job| is_wanted && !job.is_cancelled(&run.dir)) else {
+            return self;
+        };
+        let standing = job.standing();
+        let state = match standing.phase {
+            Phase::Queued | Phase::Running if !self.state.has_owner() => State::Queued,
+            _ => self.state,
+        };
+        Self { state, detail: format!("{}; {standing}", self.detail) }
     }
 
     /// Adds what is known of the run's latest Slurm job. Slurm is asked only where the journal leaves a doubt.

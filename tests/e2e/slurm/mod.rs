@@ -3,6 +3,8 @@
 //! That is release 24.11. What differs between releases is tried on the system's own too.
 
 mod allocation;
+mod arrays;
+mod joining;
 mod limits;
 mod mpi;
 mod nodes;
@@ -91,6 +93,9 @@ done
 mkdir -p "$TALLYHO_OUT" && echo "$TALLYHO_ATTEMPT" > "$TALLYHO_OUT/attempt"
 "#;
 
+/// The same, but it takes a second while there is a file `slow`.
+const SLOW_ITEM: &str = ". ./item.sh; [ ! -e slow ] || sleep 1";
+
 /// A line of the file `started`.
 #[derive(Debug)]
 struct Started {
@@ -138,6 +143,7 @@ impl Login {
         let sandbox = sandbox.map_or_else(|why| unavailable(&why), Some)?;
         let scratch = Scratch::new();
         scratch.write("item.sh", ITEM);
+        scratch.write("slow.sh", SLOW_ITEM);
         fs::create_dir(scratch.path("bin")).unwrap();
         std::os::unix::fs::symlink(BINARY, scratch.path("bin/tallyho")).unwrap();
         std::os::unix::fs::symlink(checkout().join("tests/emulate-gpus"), scratch.path("bin/emulate-gpus"))
@@ -230,8 +236,60 @@ impl Login {
         id().unwrap()
     }
 
+    /// Of all the run's jobs.
     fn log(&self) -> String {
-        fs::read_to_string(self.path("run/logs/slurm.log")).unwrap_or_default()
+        let logs = fs::read_dir(self.path("run/logs")).into_iter().flatten().flatten();
+        let logs = logs.filter(|log| log.file_name().to_string_lossy().starts_with("slurm"));
+        logs.flat_map(|log| fs::read_to_string(log.path())).collect()
+    }
+
+    /// The members of `run` that `status` shows in this state.
+    fn members(&self, state: &str) -> Vec<Value> {
+        let status: Value =
+            serde_json::from_str(&self.run("tallyho status run --json").stdout).unwrap_or_default();
+        status["jobs"].as_array().into_iter().flatten().filter(|job| job["state"] == state).cloned().collect()
+    }
+
+    /// Waits until so many members have finished an item, and gives the one among them that coordinates.
+    #[track_caller]
+    fn await_members(&self, count: usize) -> Value {
+        let mut coordinator = None;
+        wait_until(&format!("{count} members are at work"), || {
+            thread::sleep(Duration::from_millis(200));
+            coordinator = self.members("coordinating").pop();
+            let members = coordinator.iter().cloned().chain(self.members("working"));
+            coordinator.is_some() && members.filter(|job| job["outcomes"] != 0).count() == count
+        });
+        coordinator.unwrap()
+    }
+
+    /// How many terms `run` has had.
+    fn terms(&self) -> usize {
+        fs::read_dir(self.path("run/journal")).map_or(0, Iterator::count)
+    }
+
+    /// The process that owns the latest term.
+    fn owner(&self) -> u32 {
+        let journal = self.read(&format!("run/journal/{:04}.jsonl", self.terms()));
+        journal.split_once(r#""pid":"#).unwrap().1.split(',').next().unwrap().parse().unwrap()
+    }
+
+    /// Each start of an item that was started again.
+    fn repeated(&self) -> Vec<Started> {
+        let (mut seen, mut starts) = (BTreeSet::new(), self.started());
+        starts.reverse();
+        starts.retain(|start| !seen.insert(start.id.clone()));
+        starts
+    }
+
+    /// How many outcomes were accepted by a later term than the one that gave their attempts out.
+    fn carried_over(&self) -> usize {
+        let of_term = |term| {
+            let journal = self.read(&format!("run/journal/{term:04}.jsonl"));
+            let accepted = journal.lines().filter(|line| line.contains(r#""fate":"accepted""#));
+            accepted.filter(|line| !line.contains(&format!(r#""attempt":"{term}."#))).count()
+        };
+        (1..=self.terms()).map(of_term).sum()
     }
 
     #[track_caller]

@@ -18,7 +18,10 @@ pub use reader::{Reading, read};
 pub use tail::Tail;
 pub use writer::{Claim, ClaimError, SyncError, Syncer, Writer};
 
-use crate::model::{Term, event::Event};
+use crate::{
+    model::{Term, event::Event},
+    rundir::files,
+};
 
 /// One line of the journal.
 #[derive(Clone, Debug)]
@@ -39,4 +42,11 @@ pub struct Place {
 
 pub fn segment_path(folder: &Path, term: Term) -> PathBuf {
     folder.join(format!("{:04}.jsonl", term.0))
+}
+
+/// The last term that has been claimed, if that is `from` or a later one. It lists no folder, as NFS may do so late.
+pub fn latest_term(folder: &Path, from: Term) -> Option<Term> {
+    files::forget_absence(&segment_path(folder, from));
+    let terms = std::iter::successors(Some(from), |term| Some(term.next()));
+    terms.take_while(|&term| segment_path(folder, term).exists()).last()
 }

@@ -23,6 +23,8 @@ fn begin(folder: &Path) -> Writer {
         checks: Checks::default(),
         settings: Settings::default(),
         limit: None,
+        member: String::new(),
+        finalizes_partial: false,
     };
     Claim::new(folder, &reading).unwrap().begin(start).unwrap().0
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::{AttemptId, ItemIndex, SlotId, Term, event::Started};
+use crate::model::{AttemptId, ItemIndex, SlotId, event::Started};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flight {
@@ -15,7 +15,8 @@ pub struct Flight {
 
 #[derive(Default)]
 pub struct Flights {
-    lanes: BTreeMap<(Term, SlotId), Lane>,
+    /// A term that is handed attempts keeps their slots. Any other ends them before it opens its own.
+    lanes: BTreeMap<SlotId, Lane>,
     count: usize,
 }
 
@@ -49,28 +50,31 @@ impl Flights {
         self.all().filter(|flight| !flight.is_queued)
     }
 
-    pub fn of_slot(&self, term: Term, slot: SlotId) -> impl Iterator<Item = &Flight> {
-        self.lanes.get(&(term, slot)).into_iter().flat_map(|lane| &lane.flights)
+    pub fn of_slot(&self, slot: SlotId) -> impl Iterator<Item = &Flight> {
+        self.lanes.get(&slot).into_iter().flat_map(|lane| &lane.flights)
     }
 
     /// The attempt `first`, and those that are still in flight of the batch that it began.
     pub fn call(&self, first: &Started) -> impl Iterator<Item = &Started> {
         let AttemptId(term, serial) = first.attempt;
         let serials = serial..=serial.saturating_add(first.batch_mates.unwrap_or(0));
-        self.of_slot(term, first.slot)
+        self.of_slot(first.slot)
             .map(|flight| &flight.started)
-            .filter(move |it| serials.contains(&it.attempt.1))
+            .filter(move |it| it.attempt.0 == term && serials.contains(&it.attempt.1))
     }
 
     pub fn get(&self, slot: SlotId, attempt: AttemptId) -> Option<&Flight> {
-        self.of_slot(attempt.0, slot).find(|flight| flight.started.attempt == attempt)
+        self.of_slot(slot).find(|flight| flight.started.attempt == attempt)
     }
 
     /// A damaged journal may repeat an attempt, which counts once.
     pub(super) fn add(&mut self, flight: Flight) {
         let Started { attempt, slot, .. } = flight.started;
-        let lane = self.lanes.entry((attempt.0, slot)).or_default();
+        let lane = self.lanes.entry(slot).or_default();
         if lane.flights.back().is_none_or(|last| last.started.attempt < attempt) {
+            if !flight.is_queued {
+                lane.log = flight.started.log;
+            }
             lane.flights.push_back(flight);
             lane.begin_first(flight.at);
             self.count += 1;
@@ -85,7 +89,7 @@ impl Flights {
         at: i64,
         log: Option<u64>,
     ) -> Option<Flight> {
-        let lane = self.lanes.get_mut(&(attempt.0, slot))?;
+        let lane = self.lanes.get_mut(&slot)?;
         let place = lane.flights.iter().position(|flight| flight.started.attempt == attempt)?;
         let flight = lane.flights.remove(place);
         lane.log = log.unwrap_or(lane.log);

@@ -61,10 +61,13 @@ impl Ledger {
             Event::KeptStale(versions) => self.kept_versions.extend(versions),
             Event::Problem(problem) => self.problems.push((term, problem)),
             Event::Finalized(finalized) => self.results = Some(finalized),
-            Event::End { stop } => {
-                self.terms.entry(term).and_modify(|state| (state.ended, state.stop) = (true, stop));
+            Event::End { stop, heir, is_open } => {
+                if let Some(state) = self.terms.get_mut(&term) {
+                    (state.ended, state.stop, state.heir, state.is_open) = (true, stop, heir, is_open);
+                }
             }
             Event::Node { .. }
+            | Event::NodeLeft { .. }
             | Event::Load(_)
             | Event::Refused { .. }
             | Event::Capture(_)
@@ -118,6 +121,8 @@ impl Ledger {
                 changes: ChangeCounts::default(),
                 ended: false,
                 stop: None,
+                heir: None,
+                is_open: false,
             },
         );
     }
@@ -171,6 +176,10 @@ impl Ledger {
     fn end(&mut self, ended: &Ended, place: Place, at: i64) {
         let flight =
             self.flights.remove(ended.slot, ended.attempt, at, ended.result.log.map(|range| range.1));
+        if let Some(slot) = self.slots.get_mut(&(place.term, ended.slot)) {
+            slot.busy_sec += ended.result.wall_sec;
+            slot.outcomes = slot.outcomes.saturating_add(u32::from(ended.fate == Fate::Accepted));
+        }
         let alone = flight.is_some_and(|flight| flight.started.alone);
         let version = self.version_behind(ended).map(|digest| {
             self.versions.iter().rposition(|&known| known == digest).unwrap_or_else(|| {
@@ -301,9 +310,15 @@ impl TermState {
                 }
             }
             Event::Verdict(verdict) => self.verdicts += 1 + verdict.also.len() as u32,
-            Event::Node { host, facts, budget } => {
+            Event::Node { host, member, facts, budget } => {
                 let node = self.nodes.entry(host.clone()).or_default();
-                (node.facts, node.budget) = (facts.clone(), *budget);
+                (node.facts, node.budget, node.member, node.has_left) =
+                    (facts.clone(), *budget, member.clone(), false);
+            }
+            Event::NodeLeft { host } => {
+                if let Some(node) = self.nodes.get_mut(host) {
+                    (node.has_left, node.load) = (true, None);
+                }
             }
             Event::Load(load) => {
                 if is_at_work {

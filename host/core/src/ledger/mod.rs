@@ -114,7 +114,7 @@ pub struct TermState {
     pub open_slots: u32,
     /// The most that were open at once.
     pub most_slots: u32,
-    /// By host.
+    /// By their names.
     pub nodes: BTreeMap<String, NodeState>,
     pub used: Used,
     /// What its updates did.
@@ -122,6 +122,9 @@ pub struct TermState {
     /// It has its final event.
     pub ended: bool,
     pub stop: Option<Stop>,
+    /// As in that event.
+    pub heir: Option<String>,
+    pub is_open: bool,
 }
 
 pub struct SlotState {
@@ -131,6 +134,11 @@ pub struct SlotState {
     /// When its worker went, if that was before the end of its term.
     pub freed_at: Option<i64>,
     pub opened_at: i64,
+    /// The job or machine that its node belongs to.
+    pub member: String,
+    /// Of the attempts that have ended on it.
+    pub busy_sec: f64,
+    pub outcomes: u32,
 }
 
 impl SlotState {
@@ -138,8 +146,9 @@ impl SlotState {
         self.closed.is_none() && self.freed_at.is_none()
     }
 
-    pub fn host(&self) -> &str {
-        self.slot.devices.first().map_or("", |device| &device.host)
+    /// The name of its node.
+    pub fn node(&self) -> &str {
+        self.slot.worker.rsplit_once('/').map_or("", |(node, _)| node)
     }
 }
 
@@ -204,6 +213,17 @@ impl Ledger {
 
     pub fn last_term(&self) -> Option<(Term, &TermState)> {
         self.terms.last_key_value().map(|(&term, state)| (term, state))
+    }
+
+    /// Whether the last term that has worked is `since` or a later one, and has left nothing for others to take up.
+    pub fn is_over_since(&self, since: Term) -> bool {
+        let last = self.terms.range(since..).rfind(|(_, term)| term.start.kind != TermKind::Audit);
+        last.is_some_and(|(_, term)| term.ended && term.heir.is_none() && !term.is_open)
+    }
+
+    /// Whether the term `since` or a later one has opened a slot, and so has recorded all that it was asked for.
+    pub fn has_worked_since(&self, since: Term) -> bool {
+        self.slots.last_key_value().is_some_and(|(&(term, _), _)| term >= since)
     }
 
     pub fn is_open(&self, term: Term, slot: SlotId) -> bool {

@@ -10,6 +10,8 @@ use crate::model::{
 #[derive(Default)]
 pub struct NodeState {
     pub facts: serde_json::Value,
+    pub member: String,
+    pub has_left: bool,
     /// A release that knew no needs stored none.
     pub budget: Option<Budget>,
     /// The latest.

@@ -26,6 +26,14 @@ impl Owner {
         self.identity.as_ref().map_or(Liveness::Unknown, Identity::liveness)
     }
 
+    /// Whether it is taken for dead once its lease has gone unrenewed for so long. One that is only suspended is not.
+    pub fn is_gone_after(&self, silence: Duration) -> bool {
+        match self.liveness() {
+            Liveness::Unknown => silence >= if self.identity.is_some() { EXPIRY } else { EXPIRY_UNNAMED },
+            known => known == Liveness::Dead,
+        }
+    }
+
     /// Whether it has since died or ended its term. A term's first summary is of its first line, and its
     /// second is its last act.
     pub fn has_left(&self, dir: &RunDir) -> bool {

@@ -20,12 +20,15 @@ impl Ledger {
         if let Some(device) = slot.devices.iter().find(|device| elsewhere(device)) {
             self.disagree(place, Code::DeviceDuplicate, format!("{device} was used under two host names"));
         }
-        let state = SlotState { slot, closed: None, freed_at: None, opened_at: at };
+        let (member, busy_sec, outcomes) = Default::default();
+        let mut state =
+            SlotState { slot, closed: None, freed_at: None, opened_at: at, member, busy_sec, outcomes };
         if let Some(term) = self.terms.get_mut(&place.term) {
             term.open_slots += 1;
             term.most_slots = term.most_slots.max(term.open_slots);
-            if let Some(excess) = term.nodes.entry(state.host().to_owned()).or_default().promise(&state.slot)
-            {
+            let node = term.nodes.entry(state.node().to_owned()).or_default();
+            state.member.clone_from(&node.member);
+            if let Some(excess) = node.promise(&state.slot) {
                 let message = format!("with worker {}, its node had promised {excess}", state.slot.worker);
                 self.disagree(place, Code::Overcommitted, message);
             }
@@ -47,7 +50,7 @@ impl Ledger {
             term.open_slots = term.open_slots.saturating_sub(1);
         }
         state.freed_at = Some(at);
-        if let Some(node) = term.nodes.get_mut(state.host()) {
+        if let Some(node) = term.nodes.get_mut(state.node()) {
             node.take_back(&state.slot);
         }
     }

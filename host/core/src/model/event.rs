@@ -18,10 +18,18 @@ pub enum Event {
     Term(Box<TermStart>),
     /// An agent joined. `facts` describes its machine, for people to read.
     Node {
+        /// Its name in this term. A second agent on the machine `n1` is `n1#2`.
         host: String,
+        /// The job or machine that it belongs to.
+        #[serde(default)]
+        member: String,
         facts: serde_json::Value,
         #[serde(default)]
         budget: Option<Budget>,
+    },
+    /// An agent has gone while the term goes on.
+    NodeLeft {
+        host: String,
     },
     Load(Load),
     Slot(Slot),
@@ -104,6 +112,12 @@ pub enum Event {
     /// The last line of a term that ended in good order.
     End {
         stop: Option<Stop>,
+        /// The member that is to go on with its nodes and its attempts in flight.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        heir: Option<String>,
+        /// Only its owner has stopped. Another job or machine may go on unasked.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_open: bool,
     },
 }
 
@@ -113,6 +127,9 @@ pub struct TermStart {
     /// Of tallyho.
     pub version: String,
     pub owner: Identity,
+    /// The job or machine that the owner is part of.
+    #[serde(default)]
+    pub member: String,
     /// The hash of `items.jsonl`, which ties the segment to its run.
     pub items: Digest,
     /// The hash of the job and its options.
@@ -125,6 +142,9 @@ pub struct TermStart {
     pub settings: Settings,
     /// The term runs no more items than this.
     pub limit: Option<u32>,
+    /// Its finalizer is to run on the good items alone, if others are not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finalizes_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ impl Format {
     pub const LAUNCH: Self = Self { kind: "launch", version: 1 };
     pub const REQUEST: Self = Self { kind: "request", version: 1 };
     pub const CONTACT: Self = Self { kind: "contact", version: 1 };
+    pub const HANDOVER: Self = Self { kind: "handover", version: 1 };
     pub const SUBMISSION: Self = Self { kind: "submission", version: 1 };
     pub const SECRETS: Self = Self { kind: "secrets", version: 1 };
     pub const SUMMARY: Self = Self { kind: "summary", version: 1 };

@@ -167,7 +167,7 @@ impl<T: Copy + FromStr<Err = &'static str>> PerItem<T> {
 }
 
 /// What is not declared limits nothing, but an item has one GPU where a run uses them. Larger needs sort later.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Need {
     pub gpus: Option<Gpus>,
     pub cpus: Option<Cpus>,

@@ -33,6 +33,8 @@ pub enum StopReason {
     /// By Slurm or by placement, before any work.
     Refused,
     TakenOver,
+    /// Its own nodes were of no more use, and another job or machine goes on.
+    HandedOver,
 }
 
 impl fmt::Display for StopReason {

@@ -14,7 +14,20 @@ pub enum Ask {
     Profile(Duration),
     /// Its chunk has been stored.
     Update(Box<Update>),
+    /// Open a port, at which others may join.
+    Listen(Listening),
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listening {
+    /// Its name or address. Without one, all are used.
+    pub interface: Option<String>,
+    /// A node is lost once it has been silent for so long.
+    pub silence: Duration,
+}
+
+/// The answer to whatever is asked of a term that is concluding.
+pub const ITEMS_ARE_DONE: &str = "its items are done";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -76,6 +89,26 @@ pub fn receive(dir: &RunDir, term: Term) -> Vec<(Ticket, Ask)> {
         (request.term == term).then_some((ticket, request.ask))
     };
     names.into_iter().map(Ticket).filter_map(open).collect()
+}
+
+/// Unlike a request, it outlasts its term: whoever has worked in that term or before is to stop.
+#[derive(Serialize, Deserialize)]
+struct Cancellation {
+    term: Term,
+    urgency: Urgency,
+}
+
+const CANCELLATION: &str = "control/cancelled";
+
+pub fn cancel(dir: &RunDir, term: Term, urgency: Urgency) -> Result<(), FileError> {
+    put(&dir.join(CANCELLATION), &Cancellation { term, urgency })
+}
+
+/// How urgently the run was cancelled, if that was in the term `since` or a later one.
+pub fn cancelled_since(dir: &RunDir, since: Term) -> Option<Urgency> {
+    let path = dir.join(CANCELLATION);
+    let found: Cancellation = Format::REQUEST.parse(&fs::read(&path).ok()?, &path).ok()?;
+    (found.term >= since).then_some(found.urgency)
 }
 
 fn put(path: &std::path::Path, body: &impl Serialize) -> Result<(), FileError> {

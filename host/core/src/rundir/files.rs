@@ -48,10 +48,25 @@ pub fn is_full(error: &io::Error) -> bool {
 
 /// Replaces the file at `path` with what `write` gives. A reader or a crash sees the old file or the new.
 pub fn replace_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), FileError> {
+    // As for any new file, so that a run can be shared as the user's umask says.
+    replace_as(0o666, path, write)
+}
+
+/// Only its owner may read it, from its making on.
+pub fn replace_privately(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+    replace_as(0o600, path, |file| file.write_all(bytes))
+}
+
+fn replace_as(
+    mode: u32,
+    path: &Path,
+    write: impl FnOnce(&mut File) -> io::Result<()>,
+) -> Result<(), FileError> {
     let replace = || {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        let mut file = temporary_in(folder)?;
+        let mut file =
+            tempfile::Builder::new().permissions(fs::Permissions::from_mode(mode)).tempfile_in(folder)?;
         write(file.as_file_mut())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
@@ -62,11 +77,6 @@ pub fn replace_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>
 
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
     replace_with(path, |file| file.write_all(bytes))
-}
-
-/// With the permissions of any new file, so that a run can be shared as the user's umask says.
-fn temporary_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
-    tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Makes the names in `folder` durable, on file systems that need and allow it.

@@ -5,7 +5,7 @@ use std::{ffi::OsString, fs, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{FileError, RunDir, files};
-use crate::model::{Checks, Digest, Format, Job, Object, Refusal, Settings, Snapshot, TermMark};
+use crate::model::{Checks, Digest, Format, Job, Object, Refusal, Settings, Snapshot, Term, TermMark};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
@@ -31,7 +31,7 @@ pub struct LaunchRef {
 
 impl Launch {
     pub fn write(&self, dir: &RunDir) -> Result<LaunchRef, FileError> {
-        let path = dir.join(format!("launch/{:04}.json", self.mark.term.0));
+        let path = LaunchRef::path(dir, self.mark.term);
         let json = Format::LAUNCH.to_json(self).map_err(|error| FileError::at(&path)(error.into()))?;
         files::replace(&path, &json)?;
         Ok(LaunchRef { path, sha256: Digest::of(&json) })
@@ -39,6 +39,15 @@ impl Launch {
 }
 
 impl LaunchRef {
+    fn path(dir: &RunDir, term: Term) -> PathBuf {
+        dir.join(format!("launch/{:04}.json", term.0))
+    }
+
+    /// The descriptor that `term` wrote.
+    pub fn of(dir: &RunDir, term: Term, sha256: Digest) -> Self {
+        Self { path: Self::path(dir, term), sha256 }
+    }
+
     /// What follows the role among the arguments of a process that `srun` starts.
     pub fn arguments(&self) -> [OsString; 2] {
         [self.path.clone().into(), self.sha256.to_string().into()]

@@ -1,6 +1,6 @@
 //! `secrets.json`: the one file of a run that holds the secrets of its command. Only its owner may read it.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use super::{FileError, RunDir, files};
 use crate::model::{Format, Program, Refusal, Secrets};
@@ -10,17 +10,8 @@ pub(super) const NAME: &str = "secrets.json";
 impl RunDir {
     pub fn store_secrets(&self, secrets: &Secrets) -> Result<(), FileError> {
         let path = self.join(NAME);
-        let store = || {
-            // It is private from its making on.
-            let mut file = tempfile::Builder::new()
-                .permissions(fs::Permissions::from_mode(0o600))
-                .tempfile_in(self.root())?;
-            file.write_all(&Format::SECRETS.to_json(secrets)?)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            files::sync_folder(self.root())
-        };
-        store().map_err(FileError::at(&path))
+        let json = Format::SECRETS.to_json(secrets).map_err(|error| FileError::at(&path)(error.into()))?;
+        files::replace_privately(&path, &json)
     }
 
     pub fn has_secrets(&self) -> bool {

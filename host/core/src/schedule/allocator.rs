@@ -4,6 +4,9 @@
 //! fits. A slot that does not fit is in the way of a more urgent class: it gets no more work, and so that class never
 //! starves. A new slot opens once its place is really free. Later classes fill what is left.
 
+use serde::{Deserialize, Serialize};
+
+use super::shape::{Density, Shape, Wish};
 use crate::model::{Budget, Gpus, Memory, Portion, SlotId};
 
 /// What a node offers.
@@ -22,28 +25,8 @@ pub struct GpuOffer {
     pub has_stranger: bool,
 }
 
-/// How the flags and the first nodes have settled what needs leave open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Density {
-    /// An item that says nothing of GPUs has one.
-    pub on_gpus: bool,
-    /// How many workers share a core, or a GPU that each would otherwise have whole.
-    pub sharers: u32,
-    /// Over all nodes.
-    pub most_workers: u32,
-}
-
-/// What a slot takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    pub gpus: u32,
-    pub portion: Portion,
-    /// The most slots that its node may have, itself included.
-    pub company: u32,
-}
-
 /// A shape in its place.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seat {
     /// By the order in which nodes were added, and within that node's offer.
     pub node: usize,
@@ -62,7 +45,7 @@ pub struct Tenant {
 
 /// One class, with the slots that it has.
 pub struct Demand {
-    pub shape: Shape,
+    pub wish: Wish,
     /// How many slots it could use beside the busy ones.
     pub wanted: usize,
     pub tenants: Vec<Tenant>,
@@ -83,29 +66,36 @@ pub struct Layout {
 #[derive(Clone, Debug)]
 struct Node {
     offer: Offer,
+    /// Of the nodes that it came with.
+    group: usize,
     /// How many slots without a GPU it may have.
     cpu_slots: u32,
     /// Of each GPU: the part that has proved useless.
     lost: Vec<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Allocator {
-    pub density: Density,
+    /// By group.
+    densities: Vec<Density>,
     /// None for one that has left.
     nodes: Vec<Option<Node>>,
 }
 
 impl Allocator {
-    pub fn new(density: Density) -> Self {
-        Self { density, nodes: Vec::new() }
+    /// They are numbered on from those that it has had.
+    pub fn add_nodes(&mut self, offers: impl IntoIterator<Item = Offer>, density: Density) {
+        let group = self.densities.len();
+        self.densities.push(density);
+        for offer in offers {
+            let cpu_slots = offer.budget.cpus.max(1).saturating_mul(density.sharers);
+            self.nodes.push(Some(Node { group, cpu_slots, lost: vec![0; offer.gpus.len()], offer }));
+        }
     }
 
-    /// Gives its number.
-    pub fn add_node(&mut self, offer: Offer) -> usize {
-        let cpu_slots = offer.budget.cpus.max(1).saturating_mul(self.density.sharers);
-        self.nodes.push(Some(Node { cpu_slots, lost: vec![0; offer.gpus.len()], offer }));
-        self.nodes.len() - 1
+    /// None if the node has left.
+    pub fn shape_on(&self, node: usize, (need, company): Wish) -> Option<Shape> {
+        Some(self.densities[self.nodes[node].as_ref()?.group].shape(need, company))
     }
 
     pub fn remove_node(&mut self, node: usize) {
@@ -134,10 +124,10 @@ impl Allocator {
         self.nodes[node].as_ref().map(|node| node.offer.budget.memory).unwrap_or_default()
     }
 
-    /// Of the nodes that could hold `shape` if they were empty, the most memory that any has.
-    pub fn roomiest_for(&self, shape: Shape) -> Option<Memory> {
+    /// Of the nodes that could hold `wish` if they were empty, the most memory that any has.
+    pub fn roomiest_for(&self, wish: Wish) -> Option<Memory> {
         let empty = self.empty();
-        let able = (0..self.nodes.len()).filter(|&at| self.best_on(at, shape, [&empty; 3]).is_some());
+        let able = (0..self.nodes.len()).filter(|&at| self.best_on(at, wish, [&empty; 3]).is_some());
         able.map(|at| self.memory_of(at)).max()
     }
 
@@ -151,7 +141,7 @@ impl Allocator {
             }
         }
         let (mut layout, mut spare) = (Layout::default(), Vec::new());
-        for (at, Demand { shape, wanted, tenants }) in demands.iter().enumerate() {
+        for (at, Demand { wish, wanted, tenants }) in demands.iter().enumerate() {
             let (mut wanted, mut share) = (*wanted, 0);
             let (working, idle) =
                 (tenants.iter().filter(|it| it.is_busy), tenants.iter().filter(|it| !it.is_busy));
@@ -167,7 +157,7 @@ impl Allocator {
                 }
             }
             while wanted > 0
-                && let Some(seat) = self.best(*shape, [&ideal, &real, &busy])
+                && let Some(seat) = self.best(*wish, [&ideal, &real, &busy])
             {
                 ideal.take(&seat);
                 (wanted, share) = (wanted - 1, share + 1);
@@ -193,16 +183,17 @@ impl Allocator {
     fn empty(&self) -> Occupancy {
         let of = |node: &Option<Node>| Taken {
             gpus: node.as_ref().map(|node| node.lost.clone()).unwrap_or_default(),
+            group: node.as_ref().map_or(0, |node| node.group),
             company: u32::MAX,
             ..Taken::default()
         };
-        Occupancy { nodes: self.nodes.iter().map(of).collect(), slots: 0 }
+        Occupancy { nodes: self.nodes.iter().map(of).collect(), slots: vec![0; self.densities.len()] }
     }
 
     fn fits(&self, seat: &Seat, occupancy: &Occupancy) -> bool {
         let (Some(node), taken) = (&self.nodes[seat.node], &occupancy.nodes[seat.node]) else { return false };
         let (Portion { share, cpus, memory }, budget) = (seat.portion, node.offer.budget);
-        occupancy.slots < self.density.most_workers
+        occupancy.slots[node.group] < self.densities[node.group].most_workers
             && taken.slots < taken.company.min(seat.shape.company)
             && (!seat.gpus.is_empty() || taken.cpu_slots < node.cpu_slots)
             && taken.cpus.saturating_add(cpus) <= budget.cpus
@@ -210,14 +201,14 @@ impl Allocator {
             && seat.gpus.iter().all(|&gpu| taken.gpus[gpu] + share.parts() <= Gpus::ONE.parts())
     }
 
-    fn best(&self, shape: Shape, occupancies: [&Occupancy; 3]) -> Option<Seat> {
-        let seats = (0..self.nodes.len()).filter_map(|at| self.best_on(at, shape, occupancies));
+    fn best(&self, wish: Wish, occupancies: [&Occupancy; 3]) -> Option<Seat> {
+        let seats = (0..self.nodes.len()).filter_map(|at| self.best_on(at, wish, occupancies));
         seats.min_by_key(|(cost, _)| *cost).map(|(_, seat)| seat)
     }
 
     /// The seat on one node that fits the `ideal` layout, and is free soonest.
-    fn best_on(&self, at: usize, shape: Shape, [ideal, real, busy]: [&Occupancy; 3]) -> Option<(Cost, Seat)> {
-        let offer = &self.nodes[at].as_ref()?.offer;
+    fn best_on(&self, at: usize, wish: Wish, [ideal, real, busy]: [&Occupancy; 3]) -> Option<(Cost, Seat)> {
+        let (offer, shape) = (&self.nodes[at].as_ref()?.offer, self.shape_on(at, wish)?);
         let share_of =
             |gpu: usize| if offer.gpus[gpu].is_exclusive { Gpus::ONE } else { shape.portion.share };
         let taken = |occupancy: &Occupancy, gpu: usize| occupancy.nodes[at].gpus[gpu];
@@ -262,11 +253,13 @@ struct Cost {
 /// What some slots take of all the nodes.
 struct Occupancy {
     nodes: Vec<Taken>,
-    slots: u32,
+    /// By group.
+    slots: Vec<u32>,
 }
 
 #[derive(Default)]
 struct Taken {
+    group: usize,
     slots: u32,
     cpu_slots: u32,
     /// The least that any of its slots allows.
@@ -279,7 +272,7 @@ struct Taken {
 impl Occupancy {
     fn take(&mut self, seat: &Seat) {
         let taken = &mut self.nodes[seat.node];
-        self.slots += 1;
+        self.slots[taken.group] += 1;
         taken.slots += 1;
         taken.cpu_slots += u32::from(seat.gpus.is_empty());
         taken.company = taken.company.min(seat.shape.company);

@@ -32,6 +32,7 @@ pub struct Failure {
     pub fate: Fate,
 }
 
+#[derive(Default)]
 pub struct Whereabouts {
     pub node: u32,
     pub gpus: Vec<GpuId>,

@@ -8,8 +8,8 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use super::allocator::{Density, Shape};
-use crate::model::{Gpus, ItemIndex, Memory, Need, Portion};
+use super::shape::Company;
+use crate::model::{ItemIndex, Memory, Need};
 
 /// Beyond so many different needs, those within a sixth of another's memory share its class, and so its warm workers.
 const FEW: usize = 16;
@@ -20,30 +20,6 @@ const PEAKS: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassId(pub usize);
-
-/// The most workers that an item may share with, its own included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Company {
-    pub on_node: u32,
-    pub on_gpu: u32,
-}
-
-impl Company {
-    pub const ANY: Self = Self { on_node: u32::MAX, on_gpu: u32::MAX };
-}
-
-impl Density {
-    pub fn shape(self, need: Need, company: Company) -> Shape {
-        let gpus = need.gpus.unwrap_or(if self.on_gpus { Gpus::ONE } else { Gpus::NONE });
-        let share = match gpus {
-            Gpus::NONE => gpus,
-            _ if gpus.is_fraction() => gpus.max(Gpus::split_among(company.on_gpu)),
-            _ => Gpus::split_among(self.sharers.min(company.on_gpu)),
-        };
-        let (cpus, memory) = (need.cpus.map_or(0, |cpus| cpus.0), need.memory.unwrap_or_default());
-        Shape { gpus: gpus.count(), portion: Portion { share, cpus, memory }, company: company.on_node }
-    }
-}
 
 pub struct Class {
     pub need: Need,
@@ -81,6 +57,10 @@ impl Classes {
             });
             ClassId(self.all.len() - 1)
         })
+    }
+
+    pub fn with_need(&mut self, need: Need) -> ClassId {
+        self.intern(need, None)
     }
 
     pub fn declare(&mut self, mut needs: Vec<(ItemIndex, Need)>) {

@@ -10,20 +10,24 @@ mod classes;
 mod health;
 mod packing;
 mod queue;
+mod shape;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 
-pub use allocator::{Allocator, Demand, Density, GpuOffer, Offer, Seat};
+pub use allocator::{Allocator, Demand, GpuOffer, Offer, Seat};
 use blame::{Blame, Whereabouts};
 pub use blame::{Failure, GpuId};
 use classes::Classes;
-pub use classes::{ClassId, Company, how_many_fit};
+pub use classes::{ClassId, how_many_fit};
 use health::Health;
 pub use packing::{Changes, Opening, Packing, Shortage};
 use queue::Queue;
 use serde::{Deserialize, Serialize};
+pub use shape::{Company, Density};
+pub use tenancy::Tenancy;
 
 use crate::{
     ledger::Ledger,
@@ -120,6 +124,7 @@ pub struct Pending {
     pub needs: Vec<(ItemIndex, Need)>,
 }
 
+#[derive(Default)]
 struct Slot {
     whereabouts: Whereabouts,
     class: ClassId,
@@ -160,19 +165,17 @@ impl Scheduler {
         }
     }
 
-    /// Slots are numbered from 0, in the order in which they are added.
-    pub fn add_slot(&mut self, node: u32, gpus: Vec<GpuId>, opening: Option<Opening>) {
+    pub fn add_slot(&mut self, id: SlotId, node: u32, gpus: Vec<GpuId>, opening: Option<Opening>) {
         let class = opening.as_ref().map(|opening| opening.class).unwrap_or_default();
         if let Some((packing, opening)) = self.packing.as_mut().zip(opening) {
-            packing.add(SlotId(self.slots.len() as u32), opening);
+            packing.add(id, opening);
         }
-        self.slots.push(Slot {
-            whereabouts: Whereabouts { node, gpus },
-            class,
-            credit: None,
-            last_granted: None,
-        });
-        self.blame.add_slot();
+        // After a handover, the numbers of slots that have gone are missing.
+        while self.slots.len() <= id.get() {
+            self.slots.push(Slot::default());
+            self.blame.add_slot();
+        }
+        self.slots[id.get()] = Slot { whereabouts: Whereabouts { node, gpus }, class, ..Slot::default() };
     }
 
     /// The slots to open and to close, for the items that wait. The caller adds the former before it asks again.
@@ -180,14 +183,13 @@ impl Scheduler {
         if self.has_too_many_failures(ledger) {
             return Changes::default();
         }
-        let Self { queue, classes, blame, packing, next_attempt, .. } = self;
+        let Self { queue, classes, blame, packing, .. } = self;
         let Some(packing) = packing else { return Changes::default() };
         // A retry is to go elsewhere, so the slots on which it has failed are not enough.
         let spares = |class| queue.retries(class).map(|item| blame.failures_of(item)).max().unwrap_or(0);
         let wanted =
             Vec::from_iter((0..classes.len()).map(ClassId).map(|class| queue.due(class) + spares(class)));
-        packing
-            .rearrange(classes, &wanted, |slot| ledger.flights.of_slot(next_attempt.0, slot).next().is_some())
+        packing.rearrange(classes, &wanted, |slot| ledger.flights.of_slot(slot).next().is_some())
     }
 
     /// The waiting items that no node could hold, the first one first.
@@ -207,9 +209,9 @@ impl Scheduler {
         self.classes.declare(needs);
     }
 
-    /// Drops the items that an update has retired.
-    pub fn drop_retired(&mut self, ledger: &Ledger) {
-        self.queue.retain(|item| ledger.is_active(item));
+    /// Drops all other waiting items.
+    pub fn retain(&mut self, is_kept: impl Fn(ItemIndex) -> bool) {
+        self.queue.retain(is_kept);
     }
 
     /// These items go behind those that wait.

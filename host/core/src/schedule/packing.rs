@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    allocator::{Allocator, Demand, Seat, Shape, Tenant},
-    classes::{ClassId, Classes, Company, how_many_fit},
+    allocator::{Allocator, Demand, Seat, Tenant},
+    classes::{ClassId, Classes, how_many_fit},
+    shape::{Company, Wish},
 };
 use crate::model::{Gpus, ItemIndex, Memory, Need, SlotId};
 
@@ -55,6 +56,7 @@ struct Held {
     crowd: u32,
 }
 
+#[derive(Default)]
 pub struct Packing {
     allocator: Allocator,
     held: BTreeMap<SlotId, Held>,
@@ -65,14 +67,6 @@ pub struct Packing {
 }
 
 impl Packing {
-    pub fn new(allocator: Allocator) -> Self {
-        Self { allocator, held: BTreeMap::new(), shares: None, losses: 0 }
-    }
-
-    pub fn allocator(&self) -> &Allocator {
-        &self.allocator
-    }
-
     pub fn allocator_mut(&mut self) -> &mut Allocator {
         self.shares = None;
         &mut self.allocator
@@ -90,6 +84,16 @@ impl Packing {
         for held in self.held.values_mut().filter(|held| held.seat.node == node) {
             held.crowd = held.crowd.max(crowd);
         }
+    }
+
+    /// Its seat, and whether it has been told to close. None if its node gets no more work.
+    pub(super) fn seat_of(&self, slot: SlotId) -> Option<(Seat, bool)> {
+        self.held.get(&slot).map(|held| (held.seat.clone(), held.tenure == Tenure::Leaving))
+    }
+
+    pub(super) fn mark_leaving(&mut self, slot: SlotId) {
+        self.held.entry(slot).and_modify(|held| held.tenure = Tenure::Leaving);
+        self.shares = None;
     }
 
     /// Its worker has gone.
@@ -122,7 +126,7 @@ impl Packing {
     }
 
     pub(super) fn could_hold(&self, need: Need) -> bool {
-        self.allocator.roomiest_for(self.allocator.density.shape(need, Company::ANY)).is_some()
+        self.allocator.roomiest_for((need, Company::ANY)).is_some()
     }
 
     /// `wanted` tells, by class, how many more slots could be used.
@@ -165,10 +169,10 @@ impl Packing {
         is_busy: impl Fn(SlotId) -> bool,
     ) -> Vec<Opening> {
         let (order, mut leaving) = (classes.by_urgency(), Vec::new());
-        let shapes = Vec::from_iter((0..classes.len()).map(|class| self.shape(classes, ClassId(class))));
-        let mut tenants = Vec::from_iter(shapes.iter().map(|_| Vec::new()));
+        let wish = |class| -> Wish { (classes.get(class).need, classes.get(class).company) };
+        let mut tenants = Vec::from_iter(order.iter().map(|_| Vec::new()));
         for (&slot, held) in &mut self.held {
-            let shape = shapes[held.class.0];
+            let Some(shape) = self.allocator.shape_on(held.seat.node, wish(held.class)) else { continue };
             held.seat.shape.company = shape.company;
             let tenant = Tenant { slot, seat: held.seat.clone(), is_busy: is_busy(slot) };
             held.tenure = match held.tenure {
@@ -179,7 +183,7 @@ impl Packing {
             if held.tenure == Tenure::Kept { &mut tenants[held.class.0] } else { &mut leaving }.push(tenant);
         }
         let demand = |&ClassId(class): &ClassId| Demand {
-            shape: shapes[class],
+            wish: wish(ClassId(class)),
             wanted: if wanted[class] > 0 { wanted[class] + self.losses } else { 0 },
             tenants: std::mem::take(&mut tenants[class]),
         };
@@ -196,10 +200,6 @@ impl Packing {
         layout.opened.into_iter().map(opening).collect()
     }
 
-    fn shape(&self, classes: &Classes, class: ClassId) -> Shape {
-        self.allocator.density.shape(classes.get(class).need, classes.get(class).company)
-    }
-
     /// What would give an item that ran short on `slot` more room than it had there, if anything would.
     pub(super) fn more_room(
         &self,
@@ -210,8 +210,7 @@ impl Packing {
         let Held { class, seat, crowd, .. } = self.held.get(&slot)?;
         let (mut need, mut company) = (classes.get(*class).need, classes.get(*class).company);
         let budget = self.allocator.memory_of(seat.node);
-        let roomiest =
-            |need, company| self.allocator.roomiest_for(self.allocator.density.shape(need, company));
+        let roomiest = |need, company| self.allocator.roomiest_for((need, company));
         if shortage.is_of_gpu {
             company.on_gpu =
                 Some(seat.portion.share).filter(|&share| share < Gpus::ONE)?.sharers().max(2) / 2;
@@ -246,8 +245,7 @@ impl Packing {
         let others = self.on_node(held.seat.node).filter(|other| other.tenure != Tenure::Leaving).count() - 1;
         if others > 0 {
             classes.restrict(held.class, Company { on_node: others as u32, ..Company::ANY });
-            self.held.entry(slot).and_modify(|held| held.tenure = Tenure::Leaving);
-            self.shares = None;
+            self.mark_leaving(slot);
         }
         others > 0
     }

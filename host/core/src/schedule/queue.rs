@@ -151,6 +151,12 @@ impl Queue {
         }
     }
 
+    /// Suspects that have seen so many `deaths` are in flight, and were started by the last term.
+    pub fn note_running_suspects(&mut self, deaths: u8) {
+        self.suspects.entry(deaths).or_default();
+        self.running_suspects = Some(deaths);
+    }
+
     /// False while suspects run, and so many attempts are `in_flight` that no other may join them.
     pub fn admits_more(&mut self, in_flight: usize) -> bool {
         if in_flight == 0 {

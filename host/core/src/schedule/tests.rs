@@ -36,6 +36,8 @@ fn first_term(count: u32) -> Ledger {
         checks,
         settings,
         limit: None,
+        member: String::new(),
+        finalizes_partial: false,
     };
     record(&mut ledger, Event::Term(Box::new(start)));
     ledger
@@ -53,7 +55,7 @@ fn thousands_of_slots_drain_the_queue() {
     for slot in (0..slots).map(SlotId) {
         let (worker, devices, log, portion) = Default::default();
         record(&mut ledger, Event::Slot(event::Slot { slot, worker, devices, log, portion }));
-        scheduler.add_slot(0, vec![GpuId(slot.0)], None);
+        scheduler.add_slot(slot, 0, vec![GpuId(slot.0)], None);
         scheduler.offer(slot, free(None));
     }
     let (mut random, mut running, began) =

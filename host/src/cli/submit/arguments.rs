@@ -11,6 +11,7 @@ use tallyho_core::model::Refusal;
 use crate::{
     cli::{
         flags,
+        join::JoinArgs,
         resume::ResumeArgs,
         start::{ExecArgs, RunArgs},
     },
@@ -20,6 +21,9 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct SubmitArgs {
+    /// Submit so many such jobs, which share the items whenever each of them runs
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub jobs: Option<u32>,
     /// Start no more items this long before the time limit [default: a tenth of --time, at most 5m]
     #[arg(long, value_name = "T", value_parser = drain)]
     pub drain: Option<Duration>,
@@ -29,7 +33,7 @@ pub struct SubmitArgs {
     /// A file for bash to source in the job, with `module load` or `conda activate`; later jobs remember it
     #[arg(long, value_name = "FILE")]
     pub setup: Option<PathBuf>,
-    /// Before `resume`: repeat none of the last job's options, nor its --setup
+    /// Before `resume` or `join`: repeat none of the last job's options, nor its --setup
     #[arg(long)]
     pub afresh: bool,
     /// Print the batch script, and submit and write nothing
@@ -52,6 +56,8 @@ pub enum Work {
     Exec(ExecArgs),
     /// Go on with a run, with the options of its last job and any that are given
     Resume(ResumeArgs),
+    /// Add jobs to a run, with the options of its last job and any that are given
+    Join(JoinArgs),
 }
 
 impl Work {
@@ -60,6 +66,10 @@ impl Work {
         let (start, json) = match self {
             Self::Run(args) => args.start()?,
             Self::Exec(args) => args.start()?,
+            Self::Join(args) => {
+                let (join, json) = args.join();
+                return Ok((Task::Join(join.into()), json));
+            }
             Self::Resume(args) => {
                 let (resume, json) = args.resume()?;
                 return Ok((Task::Resume(resume.into()), json));

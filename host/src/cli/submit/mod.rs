@@ -4,7 +4,6 @@ pub mod arguments;
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
     time::Duration,
 };
 
@@ -13,7 +12,7 @@ use arguments::Work;
 use humantime::format_duration;
 use tallyho_core::model::text;
 
-use super::{closing, flags};
+use super::{closing, flags, join};
 use crate::{
     launch::slurm::{SetupFile, Submission},
     run::{
@@ -27,6 +26,8 @@ use crate::{
 pub struct JobArgs {
     #[arg(long)]
     ticket: String,
+    #[arg(long)]
+    jobs: Option<u32>,
     #[arg(long, value_parser = flags::duration)]
     drain: Duration,
     #[arg(long)]
@@ -41,19 +42,19 @@ pub struct JobArgs {
 
 impl JobArgs {
     pub fn run(self) -> anyhow::Result<Exit> {
-        let Self { ticket, drain, max_requeues, setup, sbatch, work } = self;
+        let Self { ticket, jobs, drain, max_requeues, setup, sbatch, work } = self;
         let (setup, (work, json)) =
             (setup.as_array().cloned().map(|[file, cwd]| SetupFile { file, cwd }), work.task()?);
-        InJob { ticket, drain, max_requeues, setup, sbatch, work }
-            .run(&|closing| closing::print_closing(closing, json))
+        InJob { ticket, jobs, drain, max_requeues, setup, sbatch, work }
+            .run(&|parting| join::print(parting, json))
     }
 }
 
 impl SubmitArgs {
     pub fn run(self) -> anyhow::Result<Exit> {
-        let Self { drain, max_requeues, setup, afresh, print, wait, sbatch, work } = self;
+        let Self { jobs, drain, max_requeues, setup, afresh, print, wait, sbatch, work } = self;
         let (options, (work, json), words) = (sbatch.options()?, work.task()?, arguments::work());
-        let submit = Submit { drain, max_requeues, setup, afresh, print, wait, options, work, words };
+        let submit = Submit { jobs, drain, max_requeues, setup, afresh, print, wait, options, work, words };
         match submit.run()? {
             Submitted::Script(text) => io::stdout().write_all(text.as_bytes())?,
             Submitted::Handed(handed) => return closing::print_handed(&handed, json),
@@ -70,10 +71,11 @@ impl SubmitArgs {
 }
 
 fn announce(Queued { dir, job, submission, .. }: &Queued, json: bool, waits: bool) -> io::Result<()> {
-    let Submission { drain, max_requeues, options, setup, .. } = submission;
-    let log = options.log().map_or(dir.given().join(Submission::LOG), PathBuf::from);
+    let Submission { drain, max_requeues, options, setup, jobs, .. } = submission;
+    let log = submission.log_of(dir, job.id, "*");
+    let array = jobs.map(|jobs| format!(", an array of {jobs}")).unwrap_or_default();
     let mut lines = vec![
-        format!("submitted Slurm job {}", job.id),
+        format!("submitted Slurm job {job}{array}"),
         format!("  run folder  {}", dir.given().display()),
         format!("  log         {}", log.display()),
     ];
@@ -91,6 +93,7 @@ fn announce(Queued { dir, job, submission, .. }: &Queued, json: bool, waits: boo
             let facts = serde_json::json!({
                 "format": "tallyho.submitted/1",
                 "job": job.id.to_string(),
+                "jobs": jobs.unwrap_or(1),
                 "dir": dir.root(),
                 "drain_sec": drain.as_secs(),
                 "max_requeues": max_requeues,

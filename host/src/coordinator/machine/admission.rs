@@ -60,7 +60,7 @@ impl Admissions {
     ) -> Result<(), Fatal> {
         let chunk = update.chunk;
         admit(store, update)?;
-        scheduler.drop_retired(store.ledger());
+        scheduler.retain(|item| store.ledger().is_active(item));
         self.held.retain(|&(item, _)| store.ledger().is_active(item));
         if store.ledger().terms.get(&store.term()).is_some_and(|term| term.start.limit.is_some()) {
             return Ok(());

@@ -44,6 +44,10 @@ impl Commits {
         (self.waiting.len(), self.waiting_bytes)
     }
 
+    pub fn has_any_of(&self, node: NodeId) -> bool {
+        self.waiting.iter().chain(&self.under_way).any(|outcome| outcome.holder == Some(node))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.under_way.is_empty()
     }

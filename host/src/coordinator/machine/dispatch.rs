@@ -10,7 +10,7 @@ use tallyho_core::{
         text,
     },
     rundir::RunDir,
-    schedule::{Closure, Ending, GpuId, Grant, Opening, Scheduler, Shortage, Start},
+    schedule::{Closure, Density, Ending, GpuId, Grant, Opening, Scheduler, Shortage, Start, Tenancy},
 };
 
 use super::{
@@ -54,21 +54,63 @@ impl Dispatcher {
         opening: Option<Opening>,
     ) -> Result<(), Fatal> {
         let node = self.seats.nodes[plan.node];
-        let host = self.outbox.nodes[&node].host.clone();
-        let home = |device: &Device| (device.host != host).then(|| self.outbox.find(&device.host)).flatten();
-        let homes = plan.devices.iter().map(|device| home(device).unwrap_or(node)).collect();
-        let (id, number, gpus) = self.seats.add(&plan, homes);
+        let (id, number, name) =
+            (self.seats.next_slot(), self.seats.free_number(node), &self.outbox.nodes[&node].name);
         let slot = Slot {
             slot: id,
-            worker: format!("{host}/{number}"),
+            worker: format!("{name}/{number}"),
             devices: plan.devices.clone(),
-            log: format!("{:04}-{}-{}.log", store.term().0, host.replace('/', "-"), id.0),
+            log: format!("{:04}-{}-{}.log", store.term().0, name.replace(['/', '#'], "-"), id.0),
             portion: plan.portion,
         };
-        store.record(Event::Slot(slot.clone()))?;
-        self.scheduler.add_slot(node.0, gpus, opening);
+        let gpus = self.seat(store, node, &slot, &plan)?;
+        self.scheduler.add_slot(id, node.0, gpus, opening);
         self.outbox.send(node, ToAgent::Open(Box::new((slot, plan))));
         Ok(())
+    }
+
+    /// Journals a slot that the last term has handed over, with its worker.
+    pub fn adopt(
+        &mut self,
+        store: &mut dyn Store,
+        node: NodeId,
+        (slot, plan): (Slot, SlotPlan),
+        closed: Option<String>,
+        tenancy: Tenancy,
+    ) -> Result<(), Fatal> {
+        let (gpus, number) = (self.seat(store, node, &slot, &plan)?, self.seats.number_of(node).unwrap_or(0));
+        self.scheduler.adopt(slot.slot, (node.0, number), gpus, tenancy);
+        closed.map_or(Ok(()), |reason| self.close_released(store, slot.slot, reason))
+    }
+
+    /// Gives the slot's GPUs.
+    fn seat(
+        &mut self,
+        store: &mut dyn Store,
+        node: NodeId,
+        slot: &Slot,
+        plan: &SlotPlan,
+    ) -> Result<Vec<GpuId>, Fatal> {
+        let host = &self.outbox.nodes[&node].inventory.host;
+        let home = |device: &Device| (device.host != *host).then(|| self.outbox.find(&device.host)).flatten();
+        let homes = plan.devices.iter().map(|device| home(device).unwrap_or(node)).collect();
+        let number = slot.worker.rsplit('/').next().and_then(|number| number.parse().ok()).unwrap_or(0);
+        store.record(Event::Slot(slot.clone()))?;
+        Ok(self.seats.add(slot.slot, (node, number), plan, homes))
+    }
+
+    /// Slots may be opened on these nodes from now on.
+    pub fn offer_nodes(&mut self, nodes: &[NodeId], density: Density) {
+        let offers = nodes.iter().map(|node| self.outbox.nodes[node].inventory.offer(density));
+        self.scheduler.packing.get_or_insert_default().allocator_mut().add_nodes(offers, density);
+        self.seats.nodes.extend(nodes);
+    }
+
+    /// No slot is opened there any more, and those that it has get no more work.
+    pub fn withhold_node(&mut self, node: NodeId) {
+        if let Some((packing, number)) = self.scheduler.packing.as_mut().zip(self.seats.number_of(node)) {
+            packing.remove_node(number);
+        }
     }
 
     fn send_to(&mut self, slot: SlotId, message: ToAgent) {
@@ -85,7 +127,9 @@ impl Dispatcher {
     /// What the slot was promised is free for others.
     pub fn freed(&mut self, store: &mut dyn Store, slot: SlotId) -> Result<(), Fatal> {
         self.withdraw_all(store, slot)?;
-        self.seats.remove(slot);
+        if !self.seats.remove(slot) {
+            return Ok(());
+        }
         if let Some(packing) = &mut self.scheduler.packing {
             packing.remove(slot);
         }
@@ -102,7 +146,7 @@ impl Dispatcher {
     }
 
     fn withdraw_all(&mut self, store: &mut dyn Store, slot: SlotId) -> Result<(), Fatal> {
-        let unsent = store.ledger().flights.of_slot(store.term(), slot).map(|flight| flight.started.attempt);
+        let unsent = store.ledger().flights.of_slot(slot).map(|flight| flight.started.attempt);
         let unsent = Vec::from_iter(unsent);
         self.withdraw(store, slot, &unsent)
     }
@@ -285,7 +329,7 @@ impl Dispatcher {
         let closure =
             self.seats.gpu_id(node, device).and_then(|gpu| self.scheduler.probed(gpu, fault.is_none()));
         let Some((closure, fault)) = closure.zip(fault) else { return Ok(()) };
-        let mut gpus = self.outbox.nodes[&node].gpus.iter();
+        let mut gpus = self.outbox.nodes[&node].inventory.gpus.iter();
         let gpu = gpus.position(|found| device.uuid.as_ref().is_some_and(|uuid| uuid.0 == found.gpu.uuid));
         if let (Some(packing), Some(node), Some(gpu)) =
             (&mut self.scheduler.packing, self.seats.number_of(node), gpu)
@@ -305,9 +349,7 @@ impl Dispatcher {
         why: &str,
         ending: Ending,
     ) -> Result<(), Fatal> {
-        if let Some((packing, number)) = self.scheduler.packing.as_mut().zip(self.seats.number_of(node)) {
-            packing.remove_node(number);
-        }
+        self.withhold_node(node);
         for slot in self.seats.reaching(node) {
             let ending =
                 if store.ledger().is_open(store.term(), slot) { ending } else { Ending::Interrupted };
@@ -328,10 +370,14 @@ impl Dispatcher {
             return Ok(());
         }
         self.release(slot);
+        self.close_released(store, slot, reason.to_owned())
+    }
+
+    fn close_released(&mut self, store: &mut dyn Store, slot: SlotId, reason: String) -> Result<(), Fatal> {
         if let Some(packing) = &mut self.scheduler.packing {
             packing.lose(slot);
         }
-        store.record(Event::SlotClosed { slot, reason: reason.to_owned() })
+        store.record(Event::SlotClosed { slot, reason })
     }
 
     /// What was queued costs nothing.
@@ -342,7 +388,7 @@ impl Dispatcher {
         why: &str,
         ending: Ending,
     ) -> Result<(), Fatal> {
-        for flight in Vec::from_iter(store.ledger().flights.of_slot(store.term(), slot).copied()) {
+        for flight in Vec::from_iter(store.ledger().flights.of_slot(slot).copied()) {
             let ending = if flight.is_queued { Ending::Interrupted } else { ending };
             self.end(store, &flight.started, ending, endings::unseen(&flight, why), None)?;
         }

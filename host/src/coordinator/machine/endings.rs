@@ -48,10 +48,14 @@ pub fn record(
 
 /// Ends what was in flight when an earlier term died. Only an attempt that had begun can have been the cause.
 pub fn end_orphans(store: &mut dyn Store, kind: TermKind) -> Result<(), Fatal> {
+    let was_handed_over =
+        store.ledger().terms.range(..store.term()).next_back().is_some_and(|(_, it)| it.ended);
     for flight in Vec::from_iter(store.ledger().flights.all().copied()) {
         let state = store.ledger().item(flight.started.item).copied().unwrap_or_default();
         let is_guilty = flight.started.alone && state.current.is_none() && state.charges.is_on_last_try();
-        let (fate, why) = if is_guilty && kind != TermKind::Audit {
+        let (fate, why) = if was_handed_over {
+            (Fate::Interrupted, "nobody took it over from its term")
+        } else if is_guilty && kind != TermKind::Audit {
             (Fate::Accepted, "the run died each time that this item was in flight, even when it ran alone")
         } else {
             (
@@ -109,6 +113,6 @@ pub fn end_stream(
 
 /// For when no worker is left, and nobody has seen these streams end.
 pub fn end_all_streams(store: &mut dyn Store) -> Result<(), Fatal> {
-    let open = Vec::from_iter(store.ledger().streams.keys().copied());
-    open.into_iter().try_for_each(|since| end_stream(store, since, AttemptId(since.0, u32::MAX), false))
+    let (open, term) = (Vec::from_iter(store.ledger().streams.keys().copied()), store.term());
+    open.into_iter().try_for_each(|since| end_stream(store, since, AttemptId(term, u32::MAX), false))
 }

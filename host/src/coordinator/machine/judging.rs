@@ -52,7 +52,11 @@ pub struct Judging {
 
 impl Judging {
     pub fn open(&mut self, node: NodeId) {
-        self.loads.insert(node, Load::default());
+        self.loads.entry(node).or_default();
+    }
+
+    pub fn has_cases(&self, node: NodeId) -> bool {
+        self.loads.get(&node).is_some_and(|load| !load.cases.is_empty())
     }
 
     /// What the node had not judged goes to the others.

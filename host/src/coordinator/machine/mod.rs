@@ -6,10 +6,14 @@
 
 pub mod admission;
 mod capture;
+mod carried;
 mod commits;
 mod dispatch;
 pub mod endings;
+mod handover;
 mod judging;
+mod members;
+mod membership;
 mod outbox;
 mod placing;
 mod seats;
@@ -24,23 +28,27 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use admission::Admissions;
 use capture::Captures;
+pub use carried::Handover;
 pub use commits::PACE;
 use dispatch::Dispatcher;
 use judging::Judging;
+use membership::Leaving;
+pub use membership::Membership;
+use outbox::Presence;
 pub use outbox::{Effect, Publication};
 pub use store::{ITEMS_A_LINE, Store};
 use tallyho_core::{
     model::{
-        AttemptId, Code, ItemIndex, Job, Problem, Recheck, SlotId, Stop, StopReason, Update, Urgency,
+        AttemptId, Code, ItemIndex, Job, Load, Problem, Recheck, SlotId, Stop, StopReason, Update, Urgency,
         event::{CaptureScope, Event, TermKind},
         text,
     },
-    schedule::{Ending, Leeway, Pending, Policy, Scheduler},
+    schedule::{Credit, Ending, Leeway, Pending, Policy, Scheduler},
 };
 
 use super::Fatal;
 use crate::protocol::{
-    agent::{FromAgent, NodeId, ToAgent},
+    agent::{FromAgent, Loan, NodeId, ToAgent},
     devices::Inventory,
 };
 
@@ -55,6 +63,9 @@ pub const FAREWELL: Duration = Duration::from_secs(10);
 pub enum Input {
     Joined(NodeId, Box<Inventory>),
     AllJoined,
+    Lent(Box<Loan>),
+    /// The agents that the coordinator's own member has lent are all gone.
+    Abandoned,
     Message(NodeId, FromAgent),
     Left {
         node: NodeId,
@@ -62,6 +73,8 @@ pub enum Input {
     },
     Problem(Problem),
     Stop(Stop, Urgency),
+    /// Only the coordinator's own member is to stop. Others may go on with the run.
+    Leave(Stop, Urgency),
     Committed,
     Swept(Swept),
     /// Not before the last one has been answered.
@@ -86,6 +99,10 @@ pub enum Phase {
         until: Option<Duration>,
     },
     Working,
+    /// In place of all that follows: the lent nodes have been told to pause, and are given up at this time.
+    HandingOver {
+        until: Duration,
+    },
     /// All is done, and the files of all outcomes are looked at once more.
     Sweeping,
     /// Those whose files have changed are judged again.
@@ -113,6 +130,14 @@ pub struct Machine {
     judging: Judging,
     captures: Captures,
     admissions: Admissions,
+    membership: Membership,
+    /// The coordinator's own member is.
+    leaving: Option<Leaving>,
+    last_review: Duration,
+    /// What the slots of nodes that are away had asked of the last term.
+    credits: Vec<(NodeId, SlotId, Credit)>,
+    /// Once it is over: what the next term is to go on with.
+    handover: Option<Handover>,
 
     /// Names the items that were left because no node could hold them.
     unplaced: Option<Stop>,
@@ -124,14 +149,20 @@ pub struct Machine {
 
 impl Machine {
     /// For a term that has begun, and is to run the `pending` items.
-    pub fn new(store: &dyn Store, kind: TermKind, job: Job, pending: Pending) -> Self {
+    pub fn new(
+        store: &dyn Store,
+        kind: TermKind,
+        job: Job,
+        pending: Pending,
+        membership: Membership,
+    ) -> Self {
         let (ledger, mut judging) = (store.ledger(), Judging::default());
         let unjudged = ledger.outcomes().filter(|&(item, _)| ledger.judgement(item).is_none());
         judging.add_older(unjudged.map(|(item, current)| (item, current.attempt)));
         let policy = Policy { retries: ledger.settings.retries, max_failures: ledger.settings.max_failures };
         Self {
             kind,
-            has_work: !pending.weights.is_empty(),
+            has_work: !pending.weights.is_empty() || !membership.launches_nodes,
             phase: Phase::Joining,
             now: Duration::ZERO,
             last_end: Duration::ZERO,
@@ -140,6 +171,11 @@ impl Machine {
             judging,
             captures: Captures::new(&job),
             admissions: Admissions::default(),
+            membership,
+            leaving: None,
+            last_review: Duration::ZERO,
+            credits: Vec::new(),
+            handover: None,
 
             job,
             unplaced: None,
@@ -156,22 +192,27 @@ impl Machine {
         self.stop.as_ref()
     }
 
+    pub fn handover(&self) -> Option<&Handover> {
+        self.handover.as_ref()
+    }
+
     pub fn handle(&mut self, store: &mut dyn Store, input: Input) -> Result<(), Fatal> {
-        let outbox = &mut self.dispatcher.outbox;
         match input {
             Input::Joined(node, inventory) if self.phase == Phase::Joining => {
-                let facts = serde_json::to_value(&inventory).unwrap_or_default();
-                store.record(Event::Node {
-                    host: inventory.host.clone(),
-                    facts,
-                    budget: Some(inventory.budget()),
-                })?;
-                outbox.nodes.insert(node, *inventory);
+                self.welcome(store, node, *inventory)?
             }
-            Input::Joined(latecomer, _) => outbox.effects.push(Effect::Disconnect(latecomer)),
+            Input::Joined(latecomer, _) => self.dispatcher.outbox.effects.push(Effect::Disconnect(latecomer)),
             Input::AllJoined if self.phase == Phase::Joining => self.place(store)?,
             Input::AllJoined => {}
-            Input::Message(node, message) if outbox.nodes.contains_key(&node) => {
+            Input::Lent(loan) => self.borrow(store, *loan)?,
+            Input::Abandoned if self.leaving.is_none() && self.takes_work() => self.leave(
+                store,
+                Stop::new(StopReason::NoWorkers, "its own agents have gone"),
+                Urgency::Drain,
+            ),
+            Input::Abandoned => {}
+            Input::Leave(stop, urgency) => self.leave(store, stop, urgency),
+            Input::Message(node, message) if self.dispatcher.outbox.nodes.contains_key(&node) => {
                 self.hear(store, node, message)?
             }
             Input::Message(..) => {}
@@ -216,6 +257,11 @@ impl Machine {
 
     /// Once it is over: the reason, if it has left something undone.
     pub fn why_unfinished(&self, store: &dyn Store) -> Option<Stop> {
+        if let Some((Leaving { stop, .. }, Handover { heir, .. })) =
+            self.leaving.as_ref().zip(self.handover())
+        {
+            return Some(Stop::new(stop.reason, format!("{}; {heir} goes on with the run", stop.detail)));
+        }
         let stop = self.stop.as_ref().map(|(stop, _)| stop.clone());
         let unchecked = || {
             Stop::new(StopReason::NoWorkers, "no node was left to judge the items whose files have changed")
@@ -237,7 +283,9 @@ impl Machine {
         self.judging.record_cleared(store)?;
         self.captures.advance(store, self.now, self.phase == Phase::Over)?;
         self.admit(store)?;
-        if self.stop.is_none() && self.phase != Phase::Joining && !self.is_dismissed() {
+        self.review_members(store)?;
+        let is_handing_over = matches!(self.phase, Phase::HandingOver { .. });
+        if self.stop.is_none() && self.phase != Phase::Joining && !self.is_dismissed() && !is_handing_over {
             placing::rearrange(store, &mut self.dispatcher)?;
         }
         if matches!(self.phase, Phase::Working | Phase::Sweeping | Phase::Rechecking) {
@@ -255,10 +303,10 @@ impl Machine {
             let doubted = self.dispatcher.scheduler.last_doubts(store.ledger());
             self.dispatcher.probe(doubted);
         }
-        let hurry = self.is_work_over(store);
+        let hurry = is_handing_over || self.is_work_over(store);
         self.dispatcher.commits.advance(&mut self.dispatcher.outbox, self.now, hurry);
         match self.phase {
-            Phase::Dismissing { .. } | Phase::Over => Ok(()),
+            Phase::HandingOver { .. } | Phase::Dismissing { .. } | Phase::Over => Ok(()),
             Phase::Rechecking => self.judging.feed(store, &mut self.dispatcher.outbox, Recheck::AtEnd),
             _ => self.judging.feed(store, &mut self.dispatcher.outbox, Recheck::DuringWork),
         }
@@ -266,9 +314,7 @@ impl Machine {
 
     /// Takes or refuses the update that waits, as soon as that can be told.
     fn admit(&mut self, store: &mut dyn Store) -> Result<(), Fatal> {
-        let is_at_work = matches!(self.phase, Phase::Joining | Phase::Gathering { .. } | Phase::Working)
-            && self.stop.is_none()
-            && self.has_work
+        let is_at_work = self.takes_work()
             && (self.phase == Phase::Joining || store.ledger().slots_of(store.term()).next().is_some());
         let is_published = self.dispatcher.commits.is_idle();
         if let Some(update) = self.admissions.waiting.take_if(|_| is_published || !is_at_work) {
@@ -294,9 +340,19 @@ impl Machine {
     /// Enters the next phase, if its time has come.
     fn move_on(&mut self, store: &mut dyn Store) -> Result<bool, Fatal> {
         let Dispatcher { outbox, commits, .. } = &self.dispatcher;
-        let is_quiet = self.is_work_over(store) && commits.is_idle() && self.judging.is_idle();
+        let is_quiet = self.is_work_over(store)
+            && commits.is_idle()
+            && self.judging.is_idle()
+            && (self.stop.is_some() || !self.awaits_nodes());
         let (counts, first_node) = (store.ledger().counts, outbox.nodes.keys().next().copied());
         match (&self.phase, first_node) {
+            (&Phase::HandingOver { until }, _) => return self.finish_handover(store, until),
+            _ if (!is_quiet || counts.pending() > 0)
+                && self.phase != Phase::Joining
+                && self.is_ready_to_hand_over() =>
+            {
+                self.begin_handover()
+            }
             (Phase::Gathering { starting, until }, _) => {
                 let is_starting = |slot: &SlotId| store.ledger().is_open(store.term(), *slot);
                 if !is_quiet && starting.iter().any(is_starting) && until.is_none_or(|until| self.now < until)
@@ -306,6 +362,11 @@ impl Machine {
                 self.phase = Phase::Working;
             }
             (Phase::Working, _) if is_quiet => {
+                if let Some(leaving) =
+                    self.leaving.as_ref().filter(|it| it.stop.reason != StopReason::HandedOver)
+                {
+                    self.stop.get_or_insert((leaving.stop.clone(), leaving.urgency));
+                }
                 // A drain that has let the last item finish has nothing left to stop.
                 self.stop.take_if(|_| counts.pending() + counts.unjudged() == 0);
                 self.dispatcher.warn_of_lone_failures(store)?;
@@ -373,8 +434,14 @@ impl Machine {
             FromAgent::Ended { slot, attempt, ending, result } => {
                 self.last_end = self.now;
                 // Whatever stopped the run may have stopped this attempt a moment sooner.
-                let is_excused = self.is_dismissed()
-                    && matches!(ending, Ending::Failed | Ending::Lost | Ending::OutOfMemory(_));
+                let leaving = self.dispatcher.outbox.nodes[&node].leaving;
+                let is_stopped = self.is_dismissed() || leaving > Some(Urgency::Drain);
+                let is_excused = match ending {
+                    Ending::Failed | Ending::Lost => is_stopped,
+                    // A node that is leaving has no more room to give, but another may.
+                    Ending::OutOfMemory(_) => is_stopped || leaving.is_some(),
+                    _ => false,
+                };
                 let ending = if is_excused { Ending::Interrupted } else { ending };
                 self.dispatcher.reported(store, node, (slot, attempt), ending, *result)?;
             }
@@ -393,7 +460,10 @@ impl Machine {
             }
             FromAgent::Freed(slot) => self.dispatcher.freed(store, slot)?,
             FromAgent::CrowdedOut(slot) => self.dispatcher.crowded_out(store, slot)?,
-            FromAgent::Load(load) => store.record(Event::Load(load))?,
+            FromAgent::Load(load) => store.record(Event::Load(Load {
+                host: self.dispatcher.outbox.nodes[&node].name.clone(),
+                ..load
+            }))?,
             FromAgent::Probed { device, fault } => self.dispatcher.probed(store, node, &device, fault)?,
             FromAgent::Judged(verdict) => self.judging.judged(store, node, verdict)?,
             FromAgent::Malformed(problem) if self.announced.contains(&problem) => {}
@@ -412,31 +482,20 @@ impl Machine {
                 }
             }
             FromAgent::Stop(stop) => self.begin_stop(store, stop, Urgency::Halt),
-        }
-        Ok(())
-    }
-
-    fn node_left(&mut self, store: &mut dyn Store, node: NodeId, why: Option<String>) -> Result<(), Fatal> {
-        let Some(Inventory { host, .. }) = self.dispatcher.outbox.nodes.remove(&node) else { return Ok(()) };
-        self.dispatcher.outbox.effects.push(Effect::Disconnect(node));
-        self.judging.close(node);
-        if self.is_dismissed() {
-            return self.dispatcher.node_left(store, node, "the attempt was stopped", Ending::Interrupted);
-        }
-        let why = format!("the node {host} was lost: {}", why.as_deref().unwrap_or("its agent left"));
-        store.report(Problem::warning(Code::NodeLost, &why))?;
-        self.dispatcher.node_left(store, node, &why, Ending::Lost)?;
-        if self.job.mpi().is_some() {
-            self.dispatcher.outbox.send_all(|| ToAgent::Lost(host.clone()));
+            FromAgent::Leaving(urgency) => self.send_off(store, node, urgency),
+            FromAgent::Paused => {
+                self.dispatcher.outbox.nodes.entry(node).and_modify(|node| node.presence = Presence::Paused);
+            }
         }
         Ok(())
     }
 
     fn begin_stop(&mut self, store: &dyn Store, stop: Stop, urgency: Urgency) {
-        if self.stop.as_ref().is_some_and(|(_, so_far)| urgency <= *so_far) {
+        let is_too_late = matches!(self.phase, Phase::HandingOver { .. });
+        if is_too_late || self.stop.as_ref().is_some_and(|(_, so_far)| urgency <= *so_far) {
             return;
         }
-        stopping::announce(store, &self.job, &stop, urgency);
+        stopping::announce(store, &self.job, (&stop, urgency), store.ledger().flights.running().count());
         self.stop.get_or_insert((stop, urgency)).1 = urgency;
         self.judging.forget_older();
         match urgency {

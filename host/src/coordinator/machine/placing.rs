@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tallyho_core::{
     model::{Code, Job, Problem, Refusal, SlotId, Stop, StopReason, text},
-    schedule::{Opening, Packing},
+    schedule::Opening,
 };
 
 use super::{Store, dispatch::Dispatcher};
@@ -17,18 +17,23 @@ use crate::{
     },
 };
 
-/// Once all agents have joined. Gives why there can be no slots, if that is so.
+/// The first order to a node.
+pub fn begin(store: &dyn Store, dispatcher: &mut Dispatcher, node: NodeId) {
+    let cores = dispatcher.outbox.nodes[&node].inventory.cores;
+    let wanted = if dispatcher.scheduler.waiting() == 0 { cores.min(16) } else { (cores / 4).clamp(2, 8) };
+    let checkers = wanted.min(store.ledger().counts.total as usize).max(1);
+    dispatcher.outbox.send(node, ToAgent::Begin { checkers });
+}
+
+/// Once the launcher's agents have joined. Gives why there can be no slots, if that is so.
 pub fn place(store: &mut dyn Store, dispatcher: &mut Dispatcher, job: &Job) -> Result<Option<Stop>, Fatal> {
+    let own = dispatcher.outbox.nodes.iter().filter(|(_, node)| !node.is_lent());
     // As people count them, with n9 before n10, and not as they happened to join.
-    let mut nodes = Vec::from_iter(dispatcher.outbox.nodes.clone());
+    let mut nodes = Vec::from_iter(own.map(|(&id, node)| (id, node.inventory.clone())));
     nodes.sort_by_cached_key(|(_, inventory)| (inventory.host.len(), inventory.host.clone()));
     let (nodes, inventories): (Vec<NodeId>, Vec<Inventory>) = nodes.into_iter().unzip();
     let waiting = dispatcher.scheduler.waiting();
-    for (&node, inventory) in nodes.iter().zip(&inventories) {
-        let wanted = if waiting == 0 { inventory.cores.min(16) } else { (inventory.cores / 4).clamp(2, 8) };
-        let checkers = wanted.min(store.ledger().counts.total as usize).max(1);
-        dispatcher.outbox.send(node, ToAgent::Begin { checkers });
-    }
+    nodes.iter().for_each(|&node| begin(store, dispatcher, node));
     if waiting == 0 || nodes.is_empty() {
         return Ok(None);
     }
@@ -40,11 +45,11 @@ pub fn place(store: &mut dyn Store, dispatcher: &mut Dispatcher, job: &Job) -> R
         }
         Err(refusal) => return Ok(Some(refused(refusal))),
     };
-    dispatcher.seats.nodes = nodes;
     if job.mpi().is_some() {
+        dispatcher.seats.nodes = nodes;
         placement.slots.into_iter().try_for_each(|plan| dispatcher.open(store, plan, None))?;
     } else {
-        dispatcher.scheduler.packing = Some(Packing::new(placement.allocator));
+        dispatcher.offer_nodes(&nodes, placement.density);
         if let Some(stop) = misfits(store, dispatcher)? {
             dispatcher.scheduler.packing = None;
             return Ok(Some(stop));
@@ -60,7 +65,11 @@ pub fn misfits(store: &dyn Store, dispatcher: &Dispatcher) -> Result<Option<Stop
     let Some(item) = misfits.first().map(|&first| store.item(first)).transpose()? else { return Ok(None) };
     let need = store.ledger().settings.need_of(&item).unwrap_or_default();
     let who = device::name_misfits(&item.id, misfits.len());
-    Ok(Some(refused(device::misfit(&who, need, dispatcher.outbox.nodes.values()))))
+    Ok(Some(refused(device::misfit(
+        &who,
+        need,
+        dispatcher.outbox.nodes.values().map(|node| &node.inventory),
+    ))))
 }
 
 fn refused(Refusal { message, hint }: Refusal) -> Stop {
@@ -73,10 +82,13 @@ pub fn rearrange(store: &mut dyn Store, dispatcher: &mut Dispatcher) -> Result<(
     let mut plans = BTreeMap::new();
     for at in BTreeSet::from_iter(changes.open.iter().map(|opening| opening.seat.node)) {
         let here = Vec::from_iter(changes.open.iter().filter(|opening| opening.seat.node == at));
-        let inventory = &dispatcher.outbox.nodes[&dispatcher.seats.nodes[at]];
+        let node = dispatcher.seats.nodes[at];
+        let (inventory, present) = (
+            &dispatcher.outbox.nodes[&node].inventory,
+            Vec::from_iter(dispatcher.seats.plans_of(node).map(|(_, plan)| plan)),
+        );
         let seats = Vec::from_iter(here.iter().map(|opening| &opening.seat));
-        plans
-            .insert(at, inventory.furnish(&seats, &dispatcher.seats.plans_on(at), here[0].crowd).into_iter());
+        plans.insert(at, inventory.furnish(&seats, &present, here[0].crowd).into_iter());
     }
     for opening in changes.open {
         warn_of_strangers(store, dispatcher, &opening)?;
@@ -92,7 +104,7 @@ fn warn_of_strangers(
     dispatcher: &Dispatcher,
     Opening { seat, .. }: &Opening,
 ) -> Result<(), Fatal> {
-    let inventory = &dispatcher.outbox.nodes[&dispatcher.seats.nodes[seat.node]];
+    let inventory = &dispatcher.outbox.nodes[&dispatcher.seats.nodes[seat.node]].inventory;
     for found in seat.gpus.iter().map(|&gpu| &inventory.gpus[gpu]) {
         let Some(stranger) = &found.stranger else { continue };
         let device = device::as_device(&inventory.host, &found.gpu);

@@ -13,17 +13,46 @@ use crate::protocol::{agent::NodeId, devices::SlotPlan};
 pub struct Seats {
     /// By their numbers in the allocator and in plans.
     pub nodes: Vec<NodeId>,
-    /// By slot: the node of its worker, and then those of its devices. Only under `--mpi` do they differ.
-    slots: Vec<(NodeId, Vec<NodeId>)>,
-    /// For each node: the slots whose workers have not gone, by the numbers that those have there.
-    present: BTreeMap<usize, BTreeMap<usize, (SlotId, SlotPlan)>>,
+    /// Those whose workers have not gone.
+    slots: BTreeMap<SlotId, Place>,
+    on_node: BTreeMap<NodeId, BTreeMap<usize, SlotId>>,
+    next_slot: u32,
     /// By their [`GpuId`].
     gpus: Vec<(NodeId, Device)>,
 }
 
+struct Place {
+    node: NodeId,
+    /// Of its devices. Only under `--mpi` are they other nodes.
+    homes: Vec<NodeId>,
+    plan: SlotPlan,
+}
+
 impl Seats {
-    /// Gives the new slot, its worker's number on its node, and its GPUs. `homes` are the nodes of its devices.
-    pub fn add(&mut self, plan: &SlotPlan, homes: Vec<NodeId>) -> (SlotId, usize, Vec<GpuId>) {
+    pub fn next_slot(&self) -> SlotId {
+        SlotId(self.next_slot)
+    }
+
+    pub fn skip_to(&mut self, next: SlotId) {
+        self.next_slot = self.next_slot.max(next.0);
+    }
+
+    /// The lowest number that no worker on the node has.
+    pub fn free_number(&self, node: NodeId) -> usize {
+        (0..)
+            .zip(self.on_node.get(&node).into_iter().flat_map(BTreeMap::keys))
+            .take_while(|(free, it)| free == *it)
+            .count()
+    }
+
+    /// Gives the slot's GPUs. `homes` are the nodes of its devices.
+    pub fn add(
+        &mut self,
+        slot: SlotId,
+        (node, number): (NodeId, usize),
+        plan: &SlotPlan,
+        homes: Vec<NodeId>,
+    ) -> Vec<GpuId> {
         let mut gpus = Vec::new();
         for (&home, device) in homes.iter().zip(&plan.devices).filter(|(_, device)| device.uuid.is_some()) {
             if self.gpu_id(home, device).is_none() {
@@ -31,26 +60,37 @@ impl Seats {
             }
             gpus.extend(self.gpu_id(home, device));
         }
-        let (slot, present) = (SlotId(self.slots.len() as u32), self.present.entry(plan.node).or_default());
-        let number = (0..).zip(present.keys()).take_while(|(free, taken)| free == *taken).count();
-        present.insert(number, (slot, plan.clone()));
-        self.slots.push((self.nodes[plan.node], homes));
-        (slot, number, gpus)
+        self.on_node.entry(node).or_default().insert(number, slot);
+        self.slots.insert(slot, Place { node, homes, plan: plan.clone() });
+        self.skip_to(SlotId(slot.0 + 1));
+        gpus
     }
 
-    /// Its worker has gone.
-    pub fn remove(&mut self, slot: SlotId) {
-        for present in self.present.values_mut() {
-            present.retain(|_, (other, _)| *other != slot);
-        }
+    /// Its worker has gone. False if that was known.
+    pub fn remove(&mut self, slot: SlotId) -> bool {
+        let Some(Place { node, .. }) = self.slots.remove(&slot) else { return false };
+        self.on_node.entry(node).or_default().retain(|_, other| *other != slot);
+        true
     }
 
-    pub fn plans_on(&self, node: usize) -> Vec<&SlotPlan> {
-        self.present.get(&node).into_iter().flat_map(BTreeMap::values).map(|(_, plan)| plan).collect()
+    pub fn slots_on(&self, node: NodeId) -> Vec<SlotId> {
+        self.plans_of(node).map(|(slot, _)| slot).collect()
+    }
+
+    pub fn has_slots(&self, node: NodeId) -> bool {
+        self.plans_of(node).next().is_some()
+    }
+
+    pub fn plans_of(&self, node: NodeId) -> impl Iterator<Item = (SlotId, &SlotPlan)> {
+        self.on_node
+            .get(&node)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .map(|slot| (*slot, &self.slots[slot].plan))
     }
 
     pub fn node_of(&self, slot: SlotId) -> Option<NodeId> {
-        self.slots.get(slot.get()).map(|&(node, _)| node)
+        self.slots.get(&slot).map(|place| place.node)
     }
 
     pub fn number_of(&self, node: NodeId) -> Option<usize> {
@@ -59,8 +99,11 @@ impl Seats {
 
     /// The slots that have their worker or a device there.
     pub fn reaching(&self, node: NodeId) -> BTreeSet<SlotId> {
-        let all = (0..).map(SlotId).zip(&self.slots);
-        all.filter(|(_, (own, homes))| *own == node || homes.contains(&node)).map(|(slot, _)| slot).collect()
+        self.slots
+            .iter()
+            .filter(|(_, it)| it.node == node || it.homes.contains(&node))
+            .map(|(&slot, _)| slot)
+            .collect()
     }
 
     pub fn gpu(&self, gpu: GpuId) -> &(NodeId, Device) {

@@ -7,9 +7,13 @@ use tallyho_core::{
 
 use super::Store;
 
-/// Tells the user what becomes of the running items.
-pub fn announce(store: &dyn Store, job: &Job, Stop { reason, detail }: &Stop, urgency: Urgency) {
-    let running = store.ledger().flights.running().count();
+/// Tells the user what becomes of so many `running` items.
+pub fn announce(
+    store: &dyn Store,
+    job: &Job,
+    (Stop { reason, detail }, urgency): (&Stop, Urgency),
+    running: usize,
+) {
     let (items, is_attended) = (text::count(running, "running item"), *reason != StopReason::TimeLimit);
     match urgency {
         _ if running == 0 => {}

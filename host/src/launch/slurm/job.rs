@@ -16,10 +16,20 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchJob {
     pub id: u32,
+    /// One job of the array with that id. Without it, an array is meant as a whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<u32>,
     /// Tells it from a job with the same id on another cluster that shares the file system.
     pub name: String,
     /// Where it went under `--clusters`.
     pub cluster: Option<String>,
+}
+
+impl fmt::Display for BatchJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.id)?;
+        self.task.map_or(Ok(()), |task| write!(f, "_{task}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -67,7 +77,7 @@ impl fmt::Display for Standing {
 impl Standing {
     fn new(job: &BatchJob, phase: Phase, detail: &str) -> Self {
         Self {
-            job: job.id.to_string(),
+            job: job.to_string(),
             phase,
             detail: detail.into(),
             time_left: None,
@@ -86,8 +96,14 @@ impl Standing {
 impl BatchJob {
     /// The job that this process is in.
     pub fn current() -> Option<Self> {
-        let id = env::var("SLURM_JOB_ID").ok()?.parse().ok()?;
-        Some(Self { id, name: env::var("SLURM_JOB_NAME").unwrap_or_default(), cluster: None })
+        let number = |name| env::var(name).ok()?.parse().ok();
+        let id = number("SLURM_ARRAY_JOB_ID").or_else(|| number("SLURM_JOB_ID"))?;
+        Some(Self {
+            id,
+            task: number("SLURM_ARRAY_TASK_ID"),
+            name: env::var("SLURM_JOB_NAME").unwrap_or_default(),
+            cluster: None,
+        })
     }
 
     /// How often the job that this process is in has been requeued, by whomever.
@@ -101,24 +117,33 @@ impl BatchJob {
         command
     }
 
+    /// Of an array, that of a job that runs, or else of one that will.
     pub fn standing(&self) -> Standing {
-        let fields =
-            "--Format=State:|,RestartCnt:|,TimeLeft:|,PreemptTime:|,EndTime:|,Partition:|,Reason:|,Name:|";
+        let best = self
+            .standings()
+            .into_iter()
+            .min_by_key(|it| (it.phase != Phase::Running, it.phase != Phase::Queued));
+        best.unwrap_or_else(|| Standing::new(self, Phase::Ended, "it is no longer listed"))
+    }
+
+    /// Of each job that Slurm still lists.
+    pub fn standings(&self) -> Vec<Standing> {
+        let fields = "--Format=ArrayTaskID:|,State:|,RestartCnt:|,TimeLeft:|,PreemptTime:|,EndTime:|,Partition:|,Reason:|,Name:|";
         let mut squeue = self.command("squeue");
-        squeue.args(["--noheader", "--all", "--states=all", fields]).arg(format!("--jobs={}", self.id));
+        squeue.args(["--noheader", "--all", "--array", "--states=all", fields]).arg(format!("--jobs={self}"));
         squeue.env("SLURM_TIME_FORMAT", "%s");
-        let forgotten = || Standing::new(self, Phase::Ended, "it is no longer listed");
+
         match client::output(&mut squeue) {
-            Ok(listed) => listed.lines().find_map(|line| self.read(line)).unwrap_or_else(forgotten),
-            Err(error) if error.is_unknown_job() => forgotten(),
-            Err(error) => Standing::new(self, Phase::Unknown, &error.to_string()),
+            Ok(listed) => listed.lines().filter_map(|line| self.read(line)).collect(),
+            Err(error) if error.is_unknown_job() => Vec::new(),
+            Err(error) => vec![Standing::new(self, Phase::Unknown, &error.to_string())],
         }
     }
 
     fn read(&self, line: &str) -> Option<Standing> {
         let fields = line.strip_suffix(&format!("|{}|", self.name))?;
-        let [state, restarts, left, preempted, end, partition, reason] =
-            Vec::from_iter(fields.splitn(7, '|'))[..]
+        let [task, state, restarts, left, preempted, end, partition, reason] =
+            Vec::from_iter(fields.splitn(8, '|'))[..]
         else {
             return None;
         };
@@ -145,7 +170,8 @@ impl BatchJob {
         }
         let restarts = restarts.parse().unwrap_or(0);
         let is_evicted = is_preempted || reason == "TimeLimit";
-        Some(Standing { time_left, restarts, is_evicted, is_preempted, ..Standing::new(self, phase, detail) })
+        let job = Self { task: task.parse().ok(), ..self.clone() };
+        Some(Standing { time_left, restarts, is_evicted, is_preempted, ..Standing::new(&job, phase, detail) })
     }
 
     /// In seconds. None also where it is a QOS that grants one.
@@ -157,12 +183,17 @@ impl BatchJob {
 
     /// Once it has had a grace time, 24.11 would put a job back into the queue at each end, even at a good one.
     pub fn forbid_requeue(&self) -> Result<(), ClientError> {
-        client::output(self.command("scontrol").args(["update", &format!("JobId={}", self.id), "Requeue=0"]))
+        client::output(self.command("scontrol").args(["update", &format!("JobId={self}"), "Requeue=0"]))
             .map(drop)
     }
 
     pub fn cancel(&self) -> Result<(), ClientError> {
-        client::output(self.command("scancel").arg(self.id.to_string())).map(drop)
+        client::output(self.command("scancel").arg(self.to_string())).map(drop)
+    }
+
+    /// Leaves alone the jobs of an array that have started.
+    pub fn cancel_queued(&self) -> Result<(), ClientError> {
+        client::output(self.command("scancel").args(["--state=PENDING", &self.to_string()])).map(drop)
     }
 
     /// Slurm then ends the job's processes, this one included, after its `KillWait`.
@@ -172,7 +203,7 @@ impl BatchJob {
             let run = || client::output(self.command("scontrol").args(arguments)).map(drop);
             run().or_else(|_| run())
         };
-        let id = self.id.to_string();
+        let id = self.to_string();
         match control(&["requeue", &id]) {
             // Slurm has been quicker.
             Err(ClientError::Failed(said)) if said.contains("pending execution") => {}
@@ -190,13 +221,13 @@ mod tests {
 
     #[test]
     fn a_job_with_the_same_id_and_another_name_is_not_ours() {
-        let job = BatchJob { id: 7, name: "a|b".into(), cluster: None };
-        assert!(job.read("RUNNING|0|9:59|N/A|9|p|None|other|").is_none());
-        let standing = job.read("COMPLETING|1|INVALID|N/A|9|p|TimeLimit|a|b|").unwrap();
+        let job = BatchJob { id: 7, task: None, name: "a|b".into(), cluster: None };
+        assert!(job.read("N/A|RUNNING|0|9:59|N/A|9|p|None|other|").is_none());
+        let standing = job.read("N/A|COMPLETING|1|INVALID|N/A|9|p|TimeLimit|a|b|").unwrap();
         assert!(standing.phase == Phase::Running && standing.is_evicted && !standing.is_undisturbed());
         assert_eq!(
-            job.read("PENDING|0|1:00|N/A|N/A|p|Resources|a|b|").unwrap().to_string(),
-            "Slurm job 7 is queued (Resources)"
+            job.read("3|PENDING|0|1:00|N/A|N/A|p|Resources|a|b|").unwrap().to_string(),
+            "Slurm job 7_3 is queued (Resources)"
         );
     }
 }

@@ -16,10 +16,11 @@ mod submission;
 pub mod time;
 
 pub use allocation::{Allocation, Share};
+pub use client::ClientError;
 pub use contact::Contact;
 pub use diagnosis::{Lack, diagnose};
 pub use environment::node_name;
-pub use job::{BatchJob, Phase, Standing};
+pub use job::{BatchJob, Phase};
 pub use options::{Options, spell_out};
 pub use script::Script;
 pub use submission::{SetupFile, Start, Submission};

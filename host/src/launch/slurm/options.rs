@@ -9,7 +9,7 @@ use super::time;
 
 /// Options that would break the job, and what to do instead.
 const RESERVED: [(&[&str], &str); 6] = [
-    (&["--array", "-a"], "one job runs all the items; give it more --nodes"),
+    (&["--array", "-a"], "--jobs N submits an array whose jobs share the items"),
     (&["--wrap"], "name the program after `exec --`"),
     (&["--signal"], "--drain T says how long before the limit the job is warned"),
     (&["--no-requeue"], "use --max-requeues 0"),

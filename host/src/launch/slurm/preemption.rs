@@ -36,7 +36,14 @@ pub struct Sentinel {
 }
 
 impl Sentinel {
-    pub fn post(share: &Share) -> io::Result<Self> {
+    pub fn post(share: &Share) -> Option<Self> {
+        let started = Self::start(share);
+        started
+            .inspect_err(|error| tracing::warn!("this job will not hear of its preemption: srun: {error}"))
+            .ok()
+    }
+
+    fn start(share: &Share) -> io::Result<Self> {
         let mut command = step::sentinel(share);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let (mut srun, spared) = tree::spawn_spared(&mut command)?;

@@ -1,10 +1,13 @@
 //! The batch script, and its way to `sbatch`.
 
-use std::{path::Path, process::Command, time::Duration};
+use std::process::Command;
 
-use tallyho_core::model::{Refusal, text::shell_word};
+use tallyho_core::{
+    model::{Refusal, text::shell_word},
+    rundir::RunDir,
+};
 
-use super::{BatchJob, Options, SetupFile, client, environment};
+use super::{BatchJob, Options, SetupFile, Submission, client, environment};
 
 pub struct Script {
     /// The user's come last, and so win.
@@ -23,20 +26,20 @@ impl SetupFile {
 }
 
 impl Script {
-    /// A script that runs `command` in the folder `cwd`, and is sent SIGUSR1 when `drain` is left.
+    /// A script that runs `command` in the folder `cwd`, and is sent SIGUSR1 when its time to drain has come.
     pub fn new(
         name: &str,
-        given: &Options,
+        submission: &Submission,
         cpus_per_gpu: u32,
-        drain: Duration,
         cwd: &str,
-        setup: Option<&SetupFile>,
         command: &[String],
     ) -> Self {
+        let Submission { options: given, drain, setup, jobs, .. } = submission;
         let mut words = vec![
             format!("--signal=B:USR1@{}", drain.as_secs()),
             "--requeue".into(),
-            "--no-kill".into(),
+            // One of many jobs has nothing to stay for once it has lost a node.
+            jobs.map_or("--no-kill".into(), |jobs| format!("--array=0-{}", jobs - 1)),
             "--open-mode=append".into(),
         ];
         words.extend((!given.has(&["--job-name"])).then(|| format!("--job-name={name}")));
@@ -51,7 +54,7 @@ impl Script {
         let mut text = String::from("#!/bin/bash\n");
         text.extend(options.words().iter().map(|word| format!("#SBATCH {}\n", directive(word))));
         text += "\n# Until tallyho listens for it, Slurm's warning would end the job.\ntrap '' USR1\n";
-        text.extend(setup.map(SetupFile::lines));
+        text.extend(setup.as_ref().map(SetupFile::lines));
         text += &format!("cd {} || exit\n", shell_word(cwd));
         text += &format!("exec {}\n", Vec::from_iter(command.iter().map(|word| shell_word(word))).join(" "));
         Self { options, has_own_cpus, text }
@@ -92,16 +95,16 @@ impl Script {
         self.rehearsal().output().is_ok_and(|output| output.status.success())
     }
 
-    /// Submits the copy of the script at `path`. The job's output goes to `log`, unless the user has said otherwise.
-    pub fn submit(&self, path: &Path, log: &Path) -> Result<BatchJob, Refusal> {
-        let mut first =
-            vec!["--parsable".into(), format!("--output={}", file_pattern(&log.to_string_lossy()))];
+    /// Submits the copy of the script in the run folder. The output goes there too, unless the user has said otherwise.
+    pub fn submit(&self, dir: &RunDir, submission: &Submission) -> Result<BatchJob, Refusal> {
+        let log = format!("{}/{}", file_pattern(&dir.root().to_string_lossy()), submission.log_pattern());
+        let mut first = vec!["--parsable".into(), format!("--output={log}")];
         // There, one item that runs out of memory would end the whole script. Releases before 24.11 lack the flag.
         let configuration = client::output(client::command("scontrol").args(["show", "config"]));
         first.extend(
             configuration.is_ok_and(|it| it.contains("OOMKillStep")).then(|| "--oom-kill-step=0".into()),
         );
-        let printed = client::output(self.sbatch(&first).arg(path)).map_err(refused)?;
+        let printed = client::output(self.sbatch(&first).arg(submission.script(dir))).map_err(refused)?;
         let answer = printed.lines().last().unwrap_or_default().trim();
         let (id, cluster) =
             answer.split_once(';').map_or((answer, None), |(id, cluster)| (id, Some(cluster)));
@@ -109,7 +112,7 @@ impl Script {
         let id = id.rsplit(' ').next().and_then(|id| id.parse().ok());
         let id = id.ok_or_else(|| Refusal::new(format!("sbatch printed no job id, but {printed:?}")))?;
         let name = self.options.value(&["--job-name"]).unwrap_or_default().to_owned();
-        Ok(BatchJob { id, name, cluster: cluster.map(Into::into) })
+        Ok(BatchJob { id, task: None, name, cluster: cluster.map(Into::into) })
     }
 }
 

@@ -1,7 +1,9 @@
 //! The `srun` commands that start agents, the ranks of MPI items and a sentinel, and what `srun` says of its tasks.
 
 use std::{
-    env, io,
+    env,
+    ffi::OsString,
+    io,
     os::unix::process::CommandExt,
     process::{Command, Stdio},
 };
@@ -47,13 +49,13 @@ fn gpu_request(job: &[Share], nodes: &[&Share]) -> Option<String> {
 }
 
 /// Starts an agent on each node of a group, with all that the job has there.
-pub fn agents(job: &[Share], group: &[&Share], launch: &LaunchRef) -> io::Result<Command> {
+pub fn agents(job: &[Share], group: &[&Share], role: Role, arguments: &[OsString]) -> io::Result<Command> {
     let (count, cpus) = (group.len(), group.first().map_or(1, |share| share.cpus.max(1)));
     let mut srun = srun("tallyho-agents", job, group, group);
     srun.args([format!("--nodes={count}"), "--ntasks-per-node=1".into(), format!("--cpus-per-task={cpus}")]);
     // One agent's end, or its node's, is not the end of the others.
     srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--label"]);
-    with_task(srun, Role::Agent, launch)
+    with_task(srun, role, arguments)
 }
 
 /// Starts one rank on each of `places`, in which a node comes as often as it has ranks.
@@ -65,7 +67,7 @@ pub fn ranks(job: &[Share], places: &[&Share], launch: &LaunchRef) -> io::Result
     srun.arg("--distribution=arbitrary").env_remove("SLURM_JOB_NUM_NODES");
     // Each rank binds itself, to CPUs and a GPU that it can have only if the step has them all.
     srun.args(["--whole", "--overcommit", "--mpi=pmix", "--kill-on-bad-exit=1", "--quiet"]);
-    with_task(srun, Role::Rank, launch)
+    with_task(srun, Role::Rank, &launch.arguments())
 }
 
 /// Starts a task that uses nothing, and ends with its stdin or at SIGTERM.
@@ -101,8 +103,8 @@ fn srun(name: &str, job: &[Share], tasks: &[&Share], nodes: &[&Share]) -> Comman
     srun
 }
 
-fn with_task(mut srun: Command, role: Role, launch: &LaunchRef) -> io::Result<Command> {
-    srun.arg(env::current_exe()?).arg(role.argument()).args(launch.arguments());
+fn with_task(mut srun: Command, role: Role, arguments: &[OsString]) -> io::Result<Command> {
+    srun.arg(env::current_exe()?).arg(role.argument()).args(arguments);
     Ok(srun)
 }
 

@@ -15,7 +15,7 @@ use tallyho_core::{
 
 use super::{BatchJob, Options};
 
-/// The latest job that was submitted for a run.
+/// The latest job or array that was submitted for a run, or one that was submitted to join it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submission {
     /// The script has it too, so that the job knows its folder even before `sbatch` has returned.
@@ -30,6 +30,15 @@ pub struct Submission {
     pub setup: Option<SetupFile>,
     pub drain: Duration,
     pub max_requeues: u32,
+    /// How many, if it is an array.
+    #[serde(default)]
+    pub jobs: Option<u32>,
+    /// It was submitted to join the run.
+    #[serde(default)]
+    pub is_addition: bool,
+    /// It is to do more than go on with the run as it is, as with `--redo`.
+    #[serde(default)]
+    pub has_orders: bool,
 }
 
 /// A file for bash to source. Both paths are absolute.
@@ -52,29 +61,76 @@ pub struct Start {
 
 impl Submission {
     const PATH: &str = "slurm/submission.json";
-    pub const SCRIPT: &str = "slurm/job.sh";
     pub const LOG: &str = "logs/slurm.log";
 
     /// None if the run was never submitted.
     pub fn of(dir: &RunDir) -> Result<Option<Self>, Refusal> {
-        let Some(found) = read::<Self>(&dir.join(Self::PATH))? else { return Ok(None) };
+        Self::at(dir, &dir.join(Self::PATH))
+    }
+
+    /// That one, and those that were to join the run. One that cannot be read is left out.
+    pub fn all(dir: &RunDir) -> Vec<Self> {
+        let entries = fs::read_dir(dir.join("slurm")).into_iter().flatten().flatten();
+        let is_addition = |name: &str| name.starts_with("join-") && name.ends_with(".json");
+        let additions = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_addition));
+        let paths = [dir.join(Self::PATH)].into_iter().chain(additions.map(|entry| entry.path()));
+        paths.filter_map(|path| Self::at(dir, &path).ok()?).collect()
+    }
+
+    fn at(dir: &RunDir, path: &Path) -> Result<Option<Self>, Refusal> {
+        let Some(found) = read::<Self>(path)? else { return Ok(None) };
         let is_here = fs::canonicalize(&found.folder).ok() == fs::canonicalize(dir.root()).ok();
         Ok(Some(Self { job: found.job.filter(|_| is_here), ..found }))
     }
 
     pub fn write(&self, dir: &RunDir) -> Result<(), FileError> {
-        write(&dir.join(Self::PATH), self)
+        write(&self.path(dir), self)
     }
 
-    /// The file with the job's output, unless that is not known.
+    fn path(&self, dir: &RunDir) -> PathBuf {
+        if self.is_addition { self.script(dir).with_extension("json") } else { dir.join(Self::PATH) }
+    }
+
+    pub fn script(&self, dir: &RunDir) -> PathBuf {
+        dir.join(if self.is_addition {
+            format!("slurm/join-{}.sh", self.ticket)
+        } else {
+            "slurm/job.sh".into()
+        })
+    }
+
+    /// Whether its jobs lend their nodes to whoever coordinates.
+    pub fn is_shared(&self) -> bool {
+        self.jobs.is_some() || self.is_addition
+    }
+
+    /// Within the run folder, as Slurm reads it.
+    pub fn log_pattern(&self) -> &'static str {
+        match self.jobs {
+            Some(_) => "logs/slurm-%A_%a.log",
+            None if self.is_addition => "logs/slurm-%j.log",
+            None => Self::LOG,
+        }
+    }
+
+    /// The log of the job with this id, or of this task of the array.
+    pub fn log_of(&self, dir: &RunDir, id: u32, task: &str) -> PathBuf {
+        let ours = self.log_pattern().replace("%A", "%j").replace("%j", &id.to_string()).replace("%a", task);
+        self.options.log().map_or_else(|| dir.given().join(ours), PathBuf::from)
+    }
+
+    /// The file with the output of the job, or of the first in an array, unless that is not known.
     pub fn log(&self, dir: &RunDir) -> Option<PathBuf> {
-        let ours = || Some(dir.given().join(Self::LOG)).filter(|log| log.exists());
-        self.options.log().map(PathBuf::from).or_else(ours)
+        Some(self.log_of(dir, self.job.as_ref()?.id, "0"))
+            .filter(|log| self.options.log().is_some() || log.exists())
     }
 
     /// Puts back what there was before a submission that failed.
-    pub fn restore(dir: &RunDir, earlier: Option<&Self>) {
+    pub fn take_back(&self, dir: &RunDir, earlier: Option<&Self>) {
         match earlier {
+            _ if self.is_addition => {
+                [self.path(dir), self.script(dir)].iter().for_each(|file| files::discard(file))
+            }
             Some(earlier) => drop(earlier.write(dir)),
             None => files::discard(&dir.join("slurm")),
         }
@@ -82,12 +138,17 @@ impl Submission {
 }
 
 impl BatchJob {
-    fn file(&self, dir: &RunDir, extension: &str) -> PathBuf {
-        dir.join(format!("slurm/{}.{extension}", self.id))
+    fn start_file(&self, dir: &RunDir) -> PathBuf {
+        dir.join(format!("slurm/{self}.json"))
+    }
+
+    /// An array has one for all its jobs.
+    fn cancellation(&self, dir: &RunDir) -> PathBuf {
+        dir.join(format!("slurm/{}.cancelled", self.id))
     }
 
     pub fn latest_start(&self, dir: &RunDir) -> Option<Start> {
-        read(&self.file(dir, "json")).ok()?
+        read(&self.start_file(dir)).ok()?
     }
 
     /// A start that has outlived its requeue no longer speaks for the job.
@@ -96,16 +157,16 @@ impl BatchJob {
     }
 
     pub fn record(&self, dir: &RunDir, start: &Start) -> Result<(), FileError> {
-        write(&self.file(dir, "json"), start)
+        write(&self.start_file(dir), start)
     }
 
     /// From now on, the job neither starts a term nor requeues itself.
     pub fn mark_cancelled(&self, dir: &RunDir) -> Result<(), FileError> {
-        files::replace(&self.file(dir, "cancelled"), b"")
+        files::replace(&self.cancellation(dir), b"")
     }
 
     pub fn is_cancelled(&self, dir: &RunDir) -> bool {
-        self.file(dir, "cancelled").exists()
+        self.cancellation(dir).exists()
     }
 }
 

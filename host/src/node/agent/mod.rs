@@ -12,7 +12,7 @@ mod slot;
 mod slots;
 mod worker;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use disk::Disk;
 use monitor::Monitor;
@@ -55,25 +55,32 @@ pub fn clear_earlier_terms(mark: TermMark) {
 pub struct Arrival {
     pub inventory: Inventory,
     turn: Option<neighbours::Claim>,
+    patience: Duration,
 }
 
 impl Arrival {
     pub async fn new(mut inventory: Inventory) -> Self {
         let turn = neighbours::take_turn().await;
         neighbours::look(&mut inventory);
-        Self { inventory, turn }
+        Self { inventory, turn, patience: Duration::ZERO }
+    }
+
+    /// It waits so long for a file that another node wrote, even if the term began on one machine.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 }
 
 /// Obeys `orders` until they say to halt or are closed. On return, every process that it started has ended.
 pub async fn serve(
     reference: &LaunchRef,
-    Arrival { inventory, mut turn }: Arrival,
+    Arrival { inventory, mut turn, patience }: Arrival,
     mut orders: mpsc::UnboundedReceiver<ToAgent>,
     send: Uplink,
     ranks: Option<Box<dyn RankLauncher>>,
 ) -> anyhow::Result<()> {
-    let (launch, dir) = reference.read()?;
+    let (mut launch, dir) = reference.read()?;
+    launch.patience = launch.patience.max(patience);
     let (router, mut listening) = (RankRouter::new(Arc::clone(&send)), JoinSet::new());
     if let Some(ranks) = &ranks {
         listening.spawn(router.open(&ranks.socket())?);
@@ -125,7 +132,7 @@ pub async fn serve(
         match order {
             None | Some(ToAgent::Halt) => break,
             Some(ToAgent::Kill) => break node.kill.cancel(),
-            Some(ToAgent::Begin { .. }) => {}
+            Some(ToAgent::Begin { .. } | ToAgent::Pause | ToAgent::Refuse(_)) => {}
             Some(ToAgent::Open(slot)) => slots.open(slot.0, slot.1),
             Some(ToAgent::Run { slot, tasks }) => slots.instruct(slot, Instruction::Run(tasks)),
             Some(ToAgent::Recall) => slots.recall(),

@@ -16,7 +16,8 @@ const MOST_WORKERS_A_NODE: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Placement {
     /// It has the nodes, in their order.
-    pub allocator: Allocator,
+    pub(super) allocator: Allocator,
+    pub density: Density,
     /// For items with the need that all have. Never empty. Nodes take turns, and every device comes once before any
     /// comes again.
     pub slots: Vec<SlotPlan>,
@@ -30,18 +31,16 @@ pub struct Placement {
 
 impl Placement {
     pub fn could_hold(&self, need: Need) -> bool {
-        self.allocator.roomiest_for(self.allocator.density.shape(need, Company::ANY)).is_some()
+        self.allocator.roomiest_for((need, Company::ANY)).is_some()
     }
 }
 
 pub fn place(nodes: &[Inventory], settings: &Settings) -> Result<Placement, Refusal> {
     let (density, need) = (density(nodes, settings)?, settings.common_need());
-    let mut allocator = Allocator::new(density);
-    for node in nodes {
-        allocator.add_node(node.offer(density));
-    }
-    let (shape, wanted) = (density.shape(need, Company::ANY), MOST_WORKERS_A_NODE * nodes.len());
-    let layout = allocator.lay_out(&[Demand { shape, wanted, tenants: Vec::new() }], &[]);
+    let mut allocator = Allocator::default();
+    allocator.add_nodes(nodes.iter().map(|node| node.offer(density)), density);
+    let (wish, wanted) = ((need, Company::ANY), MOST_WORKERS_A_NODE * nodes.len());
+    let layout = allocator.lay_out(&[Demand { wish, wanted, tenants: Vec::new() }], &[]);
     if layout.opened.is_empty() {
         return Err(misfit("each item", need, nodes));
     }
@@ -64,7 +63,7 @@ pub fn place(nodes: &[Inventory], settings: &Settings) -> Result<Placement, Refu
     }
     note.extend(crowding(nodes, &slots).filter(|_| !settings.has_mixed_needs()));
     let problems = duplicates(nodes.iter().filter(|_| density.on_gpus));
-    Ok(Placement { kernel_refusal: kernel_refusal(nodes, &slots), allocator, slots, note, problems })
+    Ok(Placement { kernel_refusal: kernel_refusal(nodes, &slots), allocator, density, slots, note, problems })
 }
 
 pub fn duplicates<'a>(nodes: impl Iterator<Item = &'a Inventory>) -> Vec<Problem> {

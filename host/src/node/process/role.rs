@@ -9,7 +9,9 @@ pub enum Role {
     Probe,
     /// The agent of another node. `srun` starts it.
     Agent,
-    /// A task of an MPI step. Likewise.
+    /// An agent that a job or a machine lends to a run.
+    Lent,
+    /// A task of an MPI step. `srun` starts it.
     Rank,
 }
 
@@ -21,6 +23,7 @@ impl Role {
             Self::Checker => "__checker",
             Self::Probe => "__probe",
             Self::Agent => "__agent",
+            Self::Lent => "__lent",
             Self::Rank => "__rank",
         }
     }
@@ -28,7 +31,7 @@ impl Role {
     /// The role of this process, if it is a child.
     pub fn current() -> Option<Self> {
         let argument = std::env::args_os().nth(1)?;
-        [Self::Worker, Self::Checker, Self::Probe, Self::Agent, Self::Rank]
+        [Self::Worker, Self::Checker, Self::Probe, Self::Agent, Self::Lent, Self::Rank]
             .into_iter()
             .find(|role| argument == role.argument())
     }

@@ -11,20 +11,22 @@ use tallyho_core::{
 use super::job;
 use crate::{
     launch::slurm::{self, Script, Submission},
-    run::{Preview, resume::Planned, start::NewRun},
+    run::{Preview, join, resume::Planned, start::NewRun},
 };
 
 /// Work that has passed the checks.
 pub enum Checked {
     New(Box<NewRun>),
     Old(Box<Run>, Box<Planned>),
+    /// With the settings for the nodes that are to join.
+    Joined(Box<Run>, Box<Settings>),
 }
 
 impl Checked {
     pub fn job(&self) -> &Job {
         match self {
             Self::New(new) => &new.intake.job,
-            Self::Old(run, _) => &run.spec.job,
+            Self::Old(run, _) | Self::Joined(run, _) => &run.spec.job,
         }
     }
 
@@ -32,6 +34,7 @@ impl Checked {
         match self {
             Self::New(new) => &new.plan.settings,
             Self::Old(_, planned) => &planned.plan.settings,
+            Self::Joined(_, settings) => settings,
         }
     }
 
@@ -39,6 +42,7 @@ impl Checked {
         match self {
             Self::New(new) => Ok(new.preview()),
             Self::Old(run, planned) => planned.preview(run),
+            Self::Joined(..) => Err(Refusal::new("join has no --dry-run").into()),
         }
     }
 
@@ -54,21 +58,22 @@ impl Checked {
         match self {
             Self::New(new) => drop(new.store(dir.clone().reserve()?)?),
             Self::Old(run, _) => submission.first_term = job::next_term(&run),
+            Self::Joined(run, _) => submission.first_term = join::first_term(&run),
         }
-        let (path, log) = (dir.join(Submission::SCRIPT), dir.join(Submission::LOG));
+        let path = submission.script(dir);
         let earlier_script = fs::read(&path).ok();
         let hand_over = || {
             let unwritable = |error: &dyn std::fmt::Display| Refusal::new(error.to_string());
             fs::create_dir_all(dir.join("logs")).map_err(|error| unwritable(&error))?;
             files::replace(&path, script.text().as_bytes()).map_err(|error| unwritable(&error))?;
             submission.write(dir).map_err(|error| unwritable(&error))?;
-            script.submit(&path, &log)
+            script.submit(dir, submission)
         };
         let job = hand_over().inspect_err(|_| {
             if let Some(text) = &earlier_script {
                 let _ = files::replace(&path, text);
             }
-            Submission::restore(dir, earlier);
+            submission.take_back(dir, earlier);
             if is_new {
                 fs::read_dir(dir.root())
                     .into_iter()

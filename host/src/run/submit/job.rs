@@ -1,35 +1,40 @@
-//! What the batch script runs, at each of the job's starts: the run's next term, and then perhaps a requeue.
+//! What the batch script runs, at each of the job's starts: its part in the run, and then perhaps a requeue.
 
 use std::{
-    collections::BTreeMap,
-    fs::Metadata,
-    time::{Duration, Instant, SystemTime},
+    thread,
+    time::{Duration, Instant},
 };
 
-use anyhow::ensure;
 use tallyho_core::{
-    ledger::{Checkpoint, Run},
+    ledger::Run,
     model::{
-        ItemIndex, Refusal, StopReason, Term, Urgency,
+        Refusal, StopReason, Term, Urgency,
         event::{Identity, TermKind},
-        text,
     },
     rundir::{
         RunDir,
         control::{self, Ask, Request},
-        files,
     },
 };
 
-use super::Task;
-use crate::{
-    coordinator::{self, Conclusion},
-    launch::{
-        TimeLimit,
-        slurm::{BatchJob, Options, SetupFile, Standing, Start, Submission},
-    },
-    run::{Closing, Exit, Resume, resume::Planned, source::OnEdits, work::ProgramCheck},
+use super::{
+    Task,
+    requeue::{self, Headway},
 };
+use crate::{
+    coordinator,
+    launch::{
+        LATE_FILES, TimeLimit,
+        slurm::{BatchJob, Options, SetupFile, Start, Submission},
+    },
+    run::{
+        Exit, Parting, Resume, join, member::Member, resume::Planned, source::OnEdits, work::ProgramCheck,
+    },
+    view,
+};
+
+/// It is shown how the job has left the run, before anybody who waits for the job hears of that.
+type Tell<'a> = dyn Fn(Parting) -> anyhow::Result<Exit> + 'a;
 
 /// The most time that is kept back from the last items for ending the term and requeueing.
 const CLOSING: Duration = Duration::from_secs(30);
@@ -38,6 +43,7 @@ const HANDOVER: Duration = Duration::from_secs(120);
 
 pub struct InJob {
     pub ticket: String,
+    pub jobs: Option<u32>,
     pub drain: Duration,
     pub max_requeues: u32,
     pub setup: Option<SetupFile>,
@@ -46,8 +52,7 @@ pub struct InJob {
 }
 
 impl InJob {
-    /// `tell` is shown how the term has ended, before anybody who waits for the job hears of that.
-    pub fn run(&self, tell: &dyn Fn(&Closing) -> anyhow::Result<Exit>) -> anyhow::Result<Exit> {
+    pub fn run(&self, tell: &Tell) -> anyhow::Result<Exit> {
         let job = BatchJob::current()
             .ok_or(Refusal::new("this command is for the batch script of `tallyho submit`"))?;
         let resume = self.work.as_resume();
@@ -70,31 +75,50 @@ impl InJob {
     ///
     /// A script from `--print` finds nothing prepared, and does here what `submit` would have done.
     fn move_in(&self, job: &BatchJob, dir: &RunDir) -> anyhow::Result<Term> {
-        let known = Submission::of(dir)?.filter(|submission| submission.ticket == self.ticket);
+        let find = || Submission::all(dir).into_iter().find(|submission| submission.ticket == self.ticket);
+        let mut known = find();
         if known.is_none()
-            && let Some(new) = self.work.new_run(ProgramCheck::Now, false)?
+            && let Err(error) = self.store_run(dir)
         {
-            new.store(dir.clone().reserve()?)?;
+            // Another job of the array may be doing the same.
+            let deadline = Instant::now() + LATE_FILES;
+            while self.jobs.is_some() && known.is_none() && dir.root().exists() && Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(200));
+                known = find();
+            }
+            known.as_ref().ok_or(error)?;
         }
+        let is_addition = matches!(self.work, Task::Join(_));
         let first_term = match &known {
             Some(Submission { job: Some(named), first_term, .. }) if named.id == job.id => {
                 return Ok(*first_term);
             }
             Some(Submission { job: None, first_term, .. }) => *first_term,
+            _ if is_addition || self.jobs.is_some() => join::first_term(&Run::open(dir.given())?),
             _ => next_term(&Run::open(dir.given())?),
         };
         let submission = Submission {
             ticket: self.ticket.clone(),
-            job: Some(job.clone()),
+            job: Some(BatchJob { task: job.task.filter(|_| self.jobs.is_none()), ..job.clone() }),
             folder: dir.root().to_owned(),
             first_term,
             options: Options::new(self.sbatch.clone())?,
             setup: self.setup.clone(),
             drain: self.drain,
             max_requeues: self.max_requeues,
+            jobs: self.jobs,
+            is_addition,
+            has_orders: self.work.has_orders(),
         };
         submission.write(dir)?;
         Ok(first_term)
+    }
+
+    fn store_run(&self, dir: &RunDir) -> anyhow::Result<()> {
+        if let Some(new) = self.work.new_run(ProgramCheck::Now, false)? {
+            new.store(dir.clone().reserve()?)?;
+        }
+        Ok(())
     }
 
     fn work(
@@ -104,47 +128,50 @@ impl InJob {
         first_term: Term,
         former: Option<Start>,
         start: &mut Start,
-        tell: &dyn Fn(&Closing) -> anyhow::Result<Exit>,
+        tell: &Tell,
     ) -> anyhow::Result<Exit> {
-        let run = take_over(&resume, former)?;
+        let (run, is_member) = self.arrive(&resume, first_term, former)?;
         if job.is_cancelled(&run.dir) {
-            tracing::info!("job {} has been cancelled", job.id);
+            tracing::info!("job {job} has been cancelled");
             return Ok(Exit::Incomplete);
         }
-        let planned = plan(&resume, &run, first_term)?;
+        let (settings, before) = (self.work.settings(&run), Headway::of(&run, job));
         let (left, margin) = (job.standing().time_left, (self.drain / 2).min(CLOSING));
-        let limit = TimeLimit { job: job.clone(), left, margin, grace: planned.plan.settings.grace() };
-        let saved = checkpoints(&run);
-        let conclusion = resume.conduct(run, planned, Some(limit))?;
+        let limit = |grace| Some(TimeLimit { job: job.clone(), left, margin, grace });
+        let parting = if is_member {
+            let time_limit = limit(resume.work.grace.unwrap_or(settings.grace()));
+            let plan = |run: &Run| match &self.work {
+                Task::Join(join) => join.plan(run, first_term),
+                _ => Ok(Some(plan(&resume, run, first_term)?.plan)),
+            };
+            Member { since: first_term, settings, launcher: &resume.launcher, time_limit, plan: &plan }
+                .work(run)?
+        } else {
+            let planned = plan(&resume, &run, first_term)?;
+            let limit = limit(planned.plan.settings.grace());
+            Parting::after(resume.conduct(run, planned, limit)?)
+        };
         // First, as Slurm may be about to kill this process.
-        let requeued = out_of_time(job, &conclusion).map(|standing| {
-            let run = &conclusion.run;
-            let has_finished = run.ledger.last_term().is_some_and(|(term, _)| finished_since(run, term) > 0);
-            let has_saved = || checkpoints(run).iter().any(|(item, now)| saved.get(item) != Some(now));
-            ensure!(
-                standing.is_preempted || has_finished || has_saved(),
-                "it finished no item and saved no {{state}}, and may need a longer --time"
-            );
-            self.requeue(job)
-        });
-        let is_latest = job.is_latest(&conclusion.run.dir, start);
+        let requeued = requeue::if_out_of_time(job, &parting, first_term, &before, self.max_requeues);
+        let dir = parting.conclusion.run.dir.clone();
         let is_final = match &requeued {
             Some(requeued) => requeued.is_err(),
             // Whoever sent the signal may mean to requeue the job.
-            None => conclusion.summary.stop_reason != Some(StopReason::Signal),
+            None => parting.stop.as_ref().is_none_or(|stop| stop.reason != StopReason::Signal),
         };
-        if is_final && is_latest && (BatchJob::restarts() > 0 || job.standing().is_preempted) {
+        if is_final && job.is_latest(&dir, start) && (BatchJob::restarts() > 0 || job.standing().is_preempted)
+        {
             job.forbid_requeue()
                 .unwrap_or_else(|error| tracing::warn!("Slurm may start this job again: {error}"));
         }
-        let (id, most, again) = (job.id, self.max_requeues, conclusion.run.dir.command("submit resume"));
-        let exit = tell(&Closing::store(conclusion));
+        let again = dir.command(if parting.has_concluded { "submit resume" } else { "submit join" });
+        let (most, exit) = (self.max_requeues, tell(parting));
         match requeued {
             Some(Ok(count)) => {
-                tracing::info!("job {id} is requeued ({count} of at most {most}), and goes on by itself")
+                tracing::info!("job {job} is requeued ({count} of at most {most}), and goes on by itself")
             }
             Some(Err(why)) => {
-                tracing::warn!("job {id} does not requeue itself: {why}\n  for another: {again}");
+                tracing::warn!("job {job} does not requeue itself: {why}\n  for another: {again}");
                 start.not_requeued = Some(why.to_string());
             }
             None => {}
@@ -152,38 +179,22 @@ impl InJob {
         exit
     }
 
-    /// Gives the number of this requeue.
-    fn requeue(&self, job: &BatchJob) -> anyhow::Result<u32> {
-        let (restarts, most) = (BatchJob::restarts(), self.max_requeues);
-        ensure!(
-            restarts < most,
-            "it has been requeued {} (--max-requeues {most})",
-            text::count(restarts, "time")
-        );
-        job.requeue()?;
-        Ok(restarts + 1)
+    /// Opens the run, and tells whether the job is to be one of several members. Else the run is vacant.
+    fn arrive(
+        &self,
+        resume: &Resume,
+        first_term: Term,
+        former: Option<Start>,
+    ) -> anyhow::Result<(Run, bool)> {
+        let (run, former) = (Run::open(&resume.dir)?, former.map(|start| start.owner));
+        // A job that began alone may have been joined, and have handed the run over before its requeue.
+        let has_others = run.last_owner().is_none_or(|owner| owner.identity != former)
+            && view::jobs::is_shared(&run.ledger, first_term);
+        if self.jobs.is_some() || matches!(self.work, Task::Join(_)) || has_others {
+            return Ok((run, true));
+        }
+        Ok((take_over(run, former)?, false))
     }
-}
-
-/// The size and the latest change of each unfinished item's `{state}`.
-fn checkpoints(run: &Run) -> BTreeMap<ItemIndex, (u64, Option<SystemTime>)> {
-    let look = |(&item, saved): (&ItemIndex, &Checkpoint)| {
-        let folder = run.dir.join(RunDir::state_of(&run.items.get(item).ok()?.id, saved.folder));
-        let add = |(bytes, latest): (u64, Option<SystemTime>), (_, file): (_, Metadata)| {
-            (bytes + file.len(), latest.max(file.modified().ok()))
-        };
-        Some((item, files::leaves(&folder).fold((0, None), add))).filter(|(_, (_, latest))| latest.is_some())
-    };
-    run.ledger.checkpoints.iter().filter_map(look).collect()
-}
-
-/// The job's standing, if work is left only for lack of time. A job that somebody has cancelled or requeued is left to them.
-fn out_of_time(job: &BatchJob, Conclusion { run, summary, .. }: &Conclusion) -> Option<Standing> {
-    let is_warned = summary.stop_reason == Some(StopReason::TimeLimit);
-    if !(is_warned || summary.stop_reason == Some(StopReason::Signal)) || job.is_cancelled(&run.dir) {
-        return None;
-    }
-    Some(job.standing()).filter(|standing| standing.is_evicted || (is_warned && standing.is_undisturbed()))
 }
 
 pub fn next_term(run: &Run) -> Term {
@@ -200,10 +211,9 @@ fn finished_since(run: &Run, term: Term) -> u32 {
 }
 
 /// Opens the run once it is vacant. On a node that Slurm has given up, the `former` start may still be at work.
-fn take_over(resume: &Resume, former: Option<Start>) -> anyhow::Result<Run> {
-    let (former, deadline) = (former.map(|start| start.owner), Instant::now() + HANDOVER);
+fn take_over(mut run: Run, former: Option<Identity>) -> anyhow::Result<Run> {
+    let deadline = Instant::now() + HANDOVER;
     loop {
-        let run = Run::open(&resume.dir)?;
         let Err(refusal) = coordinator::check_vacant(&run) else { return Ok(run) };
         match run.last_owner().filter(|owner| former.is_some() && owner.identity == former) {
             Some(owner) if Instant::now() < deadline => {
@@ -211,13 +221,14 @@ fn take_over(resume: &Resume, former: Option<Start>) -> anyhow::Result<Run> {
             }
             _ => return Err(refusal.into()),
         }
+        run = Run::open(run.dir.given())?;
     }
 }
 
 /// What is asked for once, like `--redo` and `--limit`, is not done anew at each start.
 fn plan(resume: &Resume, run: &Run, first_term: Term) -> anyhow::Result<Planned> {
     // A start that opened no slot may have been killed before it had recorded all that.
-    if run.ledger.slots.last_key_value().is_none_or(|(&(term, _), _)| term < first_term) {
+    if !run.ledger.has_worked_since(first_term) {
         let kind = if run.ledger.terms.is_empty() { TermKind::Run } else { TermKind::Resume };
         let resume = Resume { on_edits: OnEdits::Mention, ..resume.clone() };
         let mut planned = resume.plan(run, ProgramCheck::Now)?;

@@ -4,6 +4,7 @@ mod checked;
 mod cpus;
 mod job;
 mod order;
+mod requeue;
 mod task;
 mod wait;
 
@@ -20,8 +21,8 @@ use tallyho_core::{
 pub use task::Task;
 
 use super::{
-    Closing, Exit, Handed, Preview, Resume, handover::Handover, launcher::already_submitted,
-    runner::check_unseen, work::ProgramCheck,
+    Closing, Exit, Handed, Preview, Resume, handover::Handover, join::check_joinable,
+    launcher::already_submitted, member::check_shareable, runner::check_unseen, work::ProgramCheck,
 };
 use crate::{
     coordinator,
@@ -61,23 +62,23 @@ impl Submit {
             let flag = if self.wait { "--wait" } else { "--print" };
             return Err(Refusal::new(format!("{flag} would be ignored under --dry-run")).into());
         }
-        if resume.no_setup {
+        if resume.no_setup || matches!(&self.work, Task::Join(join) if join.no_setup) {
             return Err(Refusal::new("--no-setup is not for a job")
-                .hint("put --afresh before resume")
+                .hint("put --afresh before resume or join")
                 .into());
         }
         if let Some(handed) = self.hand_over(&resume, &dir)? {
             return Ok(Submitted::Handed(handed));
         }
         let earlier = match self.work {
-            Task::Resume(_) => Submission::of(&dir)?,
+            Task::Resume(_) | Task::Join(_) => Submission::of(&dir)?,
             _ if self.afresh => {
-                return Err(Refusal::new("--afresh would be ignored: it is for resume").into());
+                return Err(Refusal::new("--afresh would be ignored: it is for resume and join").into());
             }
             _ if resume.update.is_some() && dir.has_run() => Submission::of(&dir)?,
             _ => None,
         };
-        let repeats_options = matches!(self.work, Task::Resume(_)) && !self.afresh;
+        let repeats_options = !matches!(self.work, Task::Start(_)) && !self.afresh;
         let mut submission = self.submission(&dir, earlier.as_ref().filter(|_| repeats_options))?;
         let checked = self.check(&resume, &submission, earlier.as_ref())?;
         let cpus = cpus::for_each_gpu(&submission.options, checked.settings());
@@ -132,10 +133,16 @@ impl Submit {
         self.work.check_readable_later()?;
         let checked = match self.work.new_run(when, waits)? {
             Some(new) => Checked::New(Box::new(new)),
+            None if new.is_addition => {
+                let run = Run::open(&resume.dir)?;
+                check_joinable(&run)?;
+                let settings = self.work.settings(&run);
+                Checked::Joined(run.into(), settings.into())
+            }
             None => {
                 let run = Run::open(&resume.dir)?;
                 if !resume.work.dry_run && !self.print {
-                    check_no_job(&run.dir, earlier)?;
+                    check_no_job(&run, earlier)?;
                     coordinator::check_vacant(&run)?;
                 }
                 let plan = Resume { is_deferred: waits, ..resume.clone() }.plan(&run, when)?;
@@ -144,6 +151,9 @@ impl Submit {
         };
         let (job, settings) = (checked.job(), checked.settings());
         resume.launcher.check(job)?;
+        if new.is_shared() {
+            check_shareable(job)?;
+        }
         check_unseen(job, settings, new.options.asks_for_gpus())?;
         if settings.device == DeviceChoice::Cuda && !new.options.asks_for_gpus() {
             tracing::warn!("--device cuda needs GPUs, and the job asks for none; see --gpus-per-node");
@@ -158,12 +168,14 @@ impl Submit {
     }
 }
 
-fn check_no_job(dir: &RunDir, earlier: Option<&Submission>) -> Result<(), Refusal> {
+fn check_no_job(run: &Run, earlier: Option<&Submission>) -> Result<(), Refusal> {
     let Some(job) = earlier.and_then(|earlier| earlier.job.as_ref()) else { return Ok(()) };
-    let has_exited = job.latest_start(dir).is_some_and(|start| start.exit.is_some());
+    // The last jobs of an array may be on their way out.
+    let is_over = earlier.is_some_and(|it| it.is_shared() && run.ledger.is_over_since(it.first_term));
+    let has_exited = is_over || job.latest_start(&run.dir).is_some_and(|start| start.exit.is_some());
     match job.standing() {
         standing if standing.phase == Phase::Queued || (standing.is_undisturbed() && !has_exited) => {
-            Err(already_submitted(dir, standing))
+            Err(already_submitted(&run.dir, standing))
         }
         _ => Ok(()),
     }

@@ -23,6 +23,7 @@ use crate::{
 const MAX_REQUEUES: u32 = 3;
 
 pub struct Submit {
+    pub jobs: Option<u32>,
     pub drain: Option<Duration>,
     pub max_requeues: Option<u32>,
     pub setup: Option<PathBuf>,
@@ -42,7 +43,7 @@ impl Submit {
         dir: &RunDir,
         earlier: Option<&Submission>,
     ) -> anyhow::Result<Submission> {
-        let given = &self.options;
+        let (given, is_addition) = (&self.options, matches!(self.work, Task::Join(_)));
         let options = earlier.map_or(given.clone(), |earlier| given.over(&earlier.options));
         // The default follows the time limit.
         let chosen_drain = earlier.filter(|it| it.drain != default_drain(&it.options)).map(|it| it.drain);
@@ -62,6 +63,9 @@ impl Submit {
             max_requeues: self.max_requeues.or(earlier.map(|it| it.max_requeues)).unwrap_or(MAX_REQUEUES),
             setup,
             options,
+            jobs: self.jobs.or(earlier.filter(|_| !is_addition).and_then(|it| it.jobs)),
+            is_addition,
+            has_orders: self.work.has_orders(),
         })
     }
 }
@@ -106,10 +110,11 @@ pub fn script(
     words: &[OsString],
     is_printed: bool,
 ) -> anyhow::Result<Script> {
-    let Submission { ticket, drain, max_requeues, setup, options, .. } = submission;
+    let Submission { ticket, drain, max_requeues, setup, options, jobs, .. } = submission;
     let mut command = vec![utf8(env::current_exe()?)?, "job".into(), "--ticket".into(), ticket.clone()];
     command.extend(["--drain".into(), format!("{}s", drain.as_secs())]);
     command.extend(["--max-requeues".into(), max_requeues.to_string()]);
+    command.extend(jobs.iter().flat_map(|jobs| ["--jobs".into(), jobs.to_string()]));
     command.extend(setup.iter().flat_map(|it| ["--setup".into(), it.file.clone(), it.cwd.clone()]));
     command.extend(options.words().iter().map(|word| format!("--sbatch={word}")));
     // The job finds the secrets in the run folder.
@@ -122,5 +127,5 @@ pub fn script(
     let folder = dir.root().file_name().unwrap_or_default().to_string_lossy();
     let name = folder.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
     let (name, cwd) = (format!("tallyho-{name:.40}"), utf8(env::current_dir()?)?);
-    Ok(Script::new(&name, options, cpus_per_gpu, *drain, &cwd, setup.as_ref(), &command))
+    Ok(Script::new(&name, submission, cpus_per_gpu, &cwd, &command))
 }

@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use tallyho_core::model::Refusal;
+use tallyho_core::{
+    ledger::Run,
+    model::{Refusal, Settings},
+};
 
-use crate::run::{Resume, Start, start::NewRun, work::ProgramCheck};
+use crate::run::{Join, Resume, Start, start::NewRun, work::ProgramCheck};
 
 pub enum Task {
     Start(Box<Start>),
     Resume(Box<Resume>),
+    Join(Box<Join>),
 }
 
 impl Task {
@@ -16,7 +20,24 @@ impl Task {
         match self {
             Self::Start(start) => Resume { no_setup: false, ..start.as_resume() },
             Self::Resume(resume) => (**resume).clone(),
+            Self::Join(join) => join.as_resume(),
         }
+    }
+
+    /// Whether it is to do more than go on with the run as it is stored.
+    pub fn has_orders(&self) -> bool {
+        let Resume { update, work, .. } = self.as_resume();
+        matches!(self, Self::Resume(_)) || update.is_some() || work.limit.is_some() || work.finalize_partial
+    }
+
+    /// The run's, with the flags for the job's own nodes.
+    pub fn settings(&self, run: &Run) -> Settings {
+        let mut settings = run.ledger.settings.clone();
+        match self {
+            Self::Join(join) => join.placement.apply(&mut settings),
+            _ => self.as_resume().work.placement.apply(&mut settings),
+        }
+        settings
     }
 
     /// None if it goes on with a run that is there. A job that `waits` for others reads its source when it starts.

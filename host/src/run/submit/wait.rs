@@ -20,6 +20,7 @@ use crate::{
     coordinator::Conclusion,
     launch::slurm::{BatchJob, Phase, Submission},
     run::{Closing, Exit},
+    view::{self, Life},
 };
 
 /// The folder is looked at often, and Slurm is asked ever more rarely while nothing changes there.
@@ -34,7 +35,7 @@ pub fn for_job(
     tell: &dyn Fn(&Closing) -> anyhow::Result<Exit>,
 ) -> anyhow::Result<Exit> {
     tracing::info!("waiting for it; Ctrl-C ends only the waiting");
-    let last_word = match await_end(dir, job, patience) {
+    let last_word = match await_all(dir, job, submission, patience)? {
         Ok(last_word) => last_word,
         Err(cause) => {
             let (time, status) = (humantime::format_duration(patience), dir.command("status"));
@@ -80,15 +81,55 @@ fn exit_code(dir: &RunDir, job: &BatchJob) -> Option<u8> {
 }
 
 fn latest_renewal(dir: &RunDir) -> Option<SystemTime> {
-    let terms = std::iter::successors(Some(Term::FIRST), |term| Some(term.next()));
-    terms.map_while(|term| journal::renewed_at(&dir.journal(), term)).last()
+    journal::renewed_at(&dir.journal(), journal::latest_term(&dir.journal(), Term::FIRST)?)
+}
+
+/// Waits for the job, and in a shared run for all its other jobs and for any machine that goes on with it.
+fn await_all(
+    dir: &RunDir,
+    job: &BatchJob,
+    submission: &Submission,
+    patience: Duration,
+) -> anyhow::Result<Result<String, String>> {
+    let (last_word, mut awaited) = (await_end(dir, job, patience), vec![job.id]);
+    while last_word.is_ok() {
+        let run = Run::open(dir.given())?;
+        if run.ledger.is_over_since(submission.first_term) {
+            break;
+        }
+        let mut others = Submission::all(dir).into_iter().filter_map(|it| it.job);
+        if let Some(other) = others.find(|other| !awaited.contains(&other.id)) {
+            awaited.push(other.id);
+            if let Err(cause) = await_end(dir, &other, patience) {
+                return Ok(Err(cause));
+            }
+        } else if view::jobs::is_shared(&run.ledger, submission.first_term) && Life::of(&run).state.is_live()
+        {
+            await_summary(dir);
+        } else {
+            break;
+        }
+    }
+    Ok(last_word)
+}
+
+/// It is written at each term's start and end.
+fn summary_time(dir: &RunDir) -> Option<SystemTime> {
+    File::open(dir.join("summary.json")).and_then(|file| file.metadata()?.modified()).ok()
+}
+
+fn await_summary(dir: &RunDir) {
+    let (seen, since) = (summary_time(dir), Instant::now());
+    while summary_time(dir) == seen && since.elapsed() < LONGEST_PAUSE {
+        thread::sleep(LOOK);
+    }
 }
 
 /// Gives Slurm's last word on the job, unless the job's own was enough.
 ///
 /// Fails once neither has been heard of for as long as there is `patience`.
 fn await_end(dir: &RunDir, job: &BatchJob, patience: Duration) -> Result<String, String> {
-    let (mut seen, mut since, mut next_question) = (None, Instant::now(), Instant::now());
+    let (mut seen, mut since, mut next_question) = ((None, None), Instant::now(), Instant::now());
     let (mut said, mut heard, mut renewed) = (String::new(), Instant::now(), None);
     loop {
         let exit = exit_code(dir, job);
@@ -96,7 +137,8 @@ fn await_end(dir: &RunDir, job: &BatchJob, patience: Duration) -> Result<String,
         if exit.is_some_and(|code| code != Exit::Incomplete as u8) {
             return Ok(String::new());
         }
-        if std::mem::replace(&mut seen, exit) != exit {
+        let signs = (exit, summary_time(dir));
+        if std::mem::replace(&mut seen, signs) != signs {
             (since, next_question) = (Instant::now(), Instant::now());
         }
         if Instant::now() >= next_question {
@@ -121,7 +163,7 @@ fn await_end(dir: &RunDir, job: &BatchJob, patience: Duration) -> Result<String,
 
 /// Shows the end of the job's log, which has the reason.
 fn explain_failure(dir: &RunDir, job: &BatchJob, submission: &Submission) {
-    let log = submission.log(dir).unwrap_or_else(|| dir.given().join(Submission::LOG));
+    let log = submission.log_of(dir, job.id, "0");
     let told = match end_of(&log) {
         Ok(end) => format!("its log ends:\n{}", end.trim()),
         Err(error) => format!("its log, {}, cannot be read: {error}", log.display()),

@@ -26,6 +26,7 @@ use super::{
     Life, State, advice,
     causes::{self, Cause, Causes},
     closing::{self, PAGE},
+    jobs::{self, JobView},
     sizing, words,
 };
 
@@ -35,6 +36,7 @@ const LIMIT: usize = 9_800_000;
 /// Where the pictures go, once it is known how much room is left for them. Escaped text cannot look like it.
 const GALLERY: &str = "<!--gallery-->";
 const CAUSES_SHOWN: usize = 20;
+const JOBS_SHOWN: usize = 1000;
 
 pub fn render(run: &Run, summary: &Summary, causes: &Causes, life: &Life) -> anyhow::Result<String> {
     let mut templates = Environment::new();
@@ -65,6 +67,7 @@ pub fn render(run: &Run, summary: &Summary, causes: &Causes, life: &Life) -> any
         loads => Serde(survey.loads.draw()),
         peaks => Serde(survey.peaks.chart("Peak memory of an item".into(), |bytes| Memory(bytes as u64).to_string())),
         sizing => sizing::lines(run),
+        jobs => Serde(Vec::from_iter(jobs::of(run, life.state.is_live()).iter().take(JOBS_SHOWN).map(JobView::cells))),
         has_pictures => survey.pictures.count > 0,
     };
     let page = templates.render_named_str(PAGE, include_str!("page.html"), page)?;

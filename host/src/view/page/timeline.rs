@@ -162,7 +162,7 @@ impl Timeline {
         }
     }
 
-    /// Adds an attempt that started `at` by its coordinator's clock. It lasts at most until its term's end.
+    /// Adds an attempt that started `at` by its coordinator's clock. One without a known length lasts until its term's end.
     pub fn add(
         &mut self,
         attempt: AttemptId,
@@ -177,8 +177,8 @@ impl Timeline {
             return;
         };
         let start = (term.time.start + words::between(term.began_at, at)).min(term.time.end);
-        let (stop, step) =
-            ((start + seconds.max(0.0)).min(term.time.end), self.length.max(1e-6) / COLUMNS as f64);
+        let latest = if seconds.is_finite() { self.length } else { term.time.end };
+        let (stop, step) = ((start + seconds.max(0.0)).min(latest), self.length.max(1e-6) / COLUMNS as f64);
         let column = |time: f64| ((time / step) as usize).min(COLUMNS - 1);
         for seat in seats {
             let row = &mut self.rows[seat.row];

@@ -49,8 +49,7 @@ pub fn write(run: &Run, life: &Life, only: Option<u32>, out: impl Write) -> anyh
     super::replay(run, |entry| Ok(tracer.see(entry)?))?;
     tracer.end_term()?;
     for (attempt, open) in std::mem::take(&mut tracer.open) {
-        let running = life.state.has_owner() && run.last_owner().is_some_and(|owner| owner.term == attempt.0);
-        tracer.unended(attempt, &open, running)?;
+        tracer.unended(attempt, &open, life.state.has_owner())?;
     }
     let job = words::job(&run.spec.job);
     Ok(tracer
@@ -71,7 +70,7 @@ struct Tracer<'a, W> {
     /// The attempt that each slot of this term was given last.
     latest: HashMap<SlotId, AttemptId>,
     /// Quick attempts are journalled together, and must not share a moment on their track.
-    free_from: HashMap<(Term, SlotId), i64>,
+    free_from: HashMap<Option<&'a str>, i64>,
     /// A track may run late, and an item's next attempt must still follow the one that it replaces.
     retried_from: HashMap<ItemId, i64>,
     /// How many the run has had so far, over all terms.
@@ -220,7 +219,9 @@ impl<W: Write> Tracer<'_, W> {
 
     /// The attempt's stretch of its track, which follows all that is there.
     fn occupy(&mut self, open: &Open, end: impl FnOnce(i64) -> i64) -> Range<i64> {
-        let free_from = self.free_from.entry((open.started.attempt.0, open.started.slot)).or_default();
+        // A slot that is handed over keeps its log.
+        let slot = self.run.ledger.slots.get(&(open.started.attempt.0, open.started.slot));
+        let free_from = self.free_from.entry(slot.map(|state| &*state.slot.log)).or_default();
         let start = open.start.max(*free_from);
         let end = end(start).max(start.saturating_add(1));
         (*free_from, self.now) = (end.saturating_add(1), self.now.max(end));

@@ -23,6 +23,8 @@ pub struct Agent {
     pub kept: BTreeMap<AttemptId, ItemIndex>,
     pub cases: Vec<(AttemptId, ItemIndex)>,
     pub has_halted: bool,
+    /// It has told a coordinator that it has paused, and has not come to the next.
+    pub is_paused: bool,
 }
 
 #[derive(Default)]
@@ -39,8 +41,9 @@ pub struct Worker {
 impl Agent {
     pub fn obey(&mut self, order: ToAgent, scenario: &Scenario) {
         match order {
+            ToAgent::Pause => self.reports.push_back(FromAgent::Paused),
             _ if self.has_halted => {}
-            ToAgent::Begin { .. } => {}
+            ToAgent::Begin { .. } | ToAgent::Refuse(_) => {}
             ToAgent::Open(opened) => {
                 let (slot, plan) = *opened;
                 self.reports.push_back(FromAgent::Ready { slot: slot.slot, devices: plan.devices.clone() });

@@ -58,6 +58,8 @@ impl Memory {
             checks: self.spec.checks.clone(),
             settings: self.spec.settings.clone(),
             limit: None,
+            member: String::new(),
+            finalizes_partial: false,
         };
         self.add(self.term, Event::Term(Box::new(start)));
         self.synced = self.journal.len();

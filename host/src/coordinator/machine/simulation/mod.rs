@@ -3,6 +3,7 @@
 //! `TALLYHO_SCHEDULES` says how many schedules to try.
 
 mod agent;
+mod members;
 mod memory;
 mod scenario;
 mod timed;
@@ -14,6 +15,7 @@ use std::{
 
 use agent::Agent;
 use fastrand::Rng;
+use members::Sharing;
 use memory::Memory;
 pub use scenario::Scenario;
 use tallyho_core::{
@@ -43,12 +45,20 @@ pub struct World {
     commit: Option<usize>,
     is_sweeping: bool,
     is_updating: bool,
+    /// In a shared run, all nodes are lent.
+    sharing: Option<Sharing>,
 }
 
 impl World {
     pub fn new(scenario: Scenario, random: Rng) -> Self {
         let store = Memory::new(scenario.spec());
-        let machine = Machine::new(&store, TermKind::Run, store.spec.job.clone(), Pending::default());
+        let machine = Machine::new(
+            &store,
+            TermKind::Run,
+            store.spec.job.clone(),
+            Pending::default(),
+            Default::default(),
+        );
         let (probes, withheld, now, agents, joining, commit, is_sweeping, is_updating) = Default::default();
         let mut world = Self {
             scenario,
@@ -63,6 +73,7 @@ impl World {
             commit,
             is_sweeping,
             is_updating,
+            sharing: None,
         };
         world.restart();
         world
@@ -77,6 +88,12 @@ impl World {
         self.store.take_over(lines);
         endings::end_orphans(&mut self.store, TermKind::Resume).unwrap();
         self.store.sync().unwrap();
+        self.start_machine();
+        self.agents.clear();
+        self.joining = (0..self.scenario.nodes).map(NodeId).collect();
+    }
+
+    fn start_machine(&mut self) {
         let pending = self.store.ledger.items().filter(|(_, state)| state.current.is_none());
         let weights = Vec::from_iter(
             pending.map(|(item, _)| (item, self.scenario.weights.get(item.get()).copied().unwrap_or(1.0))),
@@ -84,9 +101,14 @@ impl World {
         let needs =
             weights.iter().filter_map(|&(item, _)| Some((item, self.scenario.need_of(item)?))).collect();
         let pending = Pending { weights, needs };
-        self.machine = Machine::new(&self.store, TermKind::Resume, self.store.spec.job.clone(), pending);
-        (self.now, self.agents, self.commit, self.is_sweeping, self.is_updating) = Default::default();
-        self.joining = (0..self.scenario.nodes).map(NodeId).collect();
+        self.machine = Machine::new(
+            &self.store,
+            TermKind::Resume,
+            self.store.spec.job.clone(),
+            pending,
+            self.membership(),
+        );
+        (self.now, self.commit, self.is_sweeping, self.is_updating) = Default::default();
     }
 
     /// Goes on without faults until the term is over.
@@ -125,6 +147,9 @@ impl World {
 
     fn join(&mut self) {
         let node = self.joining.swap_remove(self.random.usize(..self.joining.len()));
+        if self.sharing.is_some() {
+            return self.lend(node.0);
+        }
         self.agents.insert(node, Agent::default());
         self.input(Input::Joined(node, Box::new(self.scenario.inventory(node.0))));
         if self.joining.is_empty() {
@@ -147,8 +172,12 @@ impl World {
         let (agent, scenario) = (self.agents.get_mut(&node).unwrap(), &self.scenario);
         match (self.random.u8(..10), self.random.choice(agent.slots())) {
             (0..3, _) => agent.orders.pop_front().into_iter().for_each(|order| agent.obey(order, scenario)),
+            (3..7, _) if agent.is_paused => self.bring_back(node),
             (3..7, _) => match agent.reports.pop_front() {
-                Some(message) => self.input(Input::Message(node, message)),
+                Some(message) => {
+                    agent.is_paused = matches!(message, FromAgent::Paused);
+                    self.input(Input::Message(node, message))
+                }
                 None if agent.has_halted => self.lose(node),
                 None => {}
             },
@@ -325,6 +354,12 @@ impl World {
         }
     }
 
+    fn check_end(&self) {
+        let ledger = &self.store.ledger;
+        assert_eq!((ledger.counts.pending(), ledger.counts.unjudged()), (0, 0));
+        assert!(self.store.is_over.values().all(|&is_over| is_over), "an attempt has no end");
+    }
+
     /// The kinds of trouble that the journal shows.
     fn reached(&self) -> BTreeSet<&'static str> {
         let kind = |event: &Event| match event {
@@ -339,6 +374,8 @@ impl World {
                 Some("retired in flight")
             }
             Event::Queued { .. } => Some("queued"),
+            Event::NodeLeft { .. } => Some("node left"),
+            Event::End { heir: Some(_), .. } => Some("handed over"),
             Event::SlotFreed { .. } => Some("slot freed"),
             Event::Problem(problem) if problem.code == Code::MemoryShort => Some("out of memory"),
             Event::Withdrawn { .. } => Some("withdrawn"),
@@ -374,14 +411,12 @@ fn schedule(seed: u64) -> BTreeSet<&'static str> {
             world.finish();
         }
     }
-    let ledger = &world.store.ledger;
-    assert_eq!((ledger.counts.pending(), ledger.counts.unjudged()), (0, 0));
-    assert!(world.store.is_over.values().all(|&is_over| is_over), "an attempt has no end");
+    world.check_end();
     world.reached()
 }
 
-#[test]
-fn no_schedule_of_faults_loses_an_item_or_gives_one_two_outcomes() {
+/// Gives the kinds of trouble that more than one schedule in a hundred has reached, and how many did.
+fn try_schedules(schedule: fn(u64) -> BTreeSet<&'static str>) -> BTreeMap<&'static str, u64> {
     let schedules = std::env::var("TALLYHO_SCHEDULES").map_or(1000, |count| count.parse().unwrap());
     let mut seen = BTreeMap::<_, u64>::new();
     for seed in 0..schedules {
@@ -391,8 +426,12 @@ fn no_schedule_of_faults_loses_an_item_or_gives_one_two_outcomes() {
         }
     }
     println!("of {schedules} schedules, so many reached each: {seen:?}");
-    assert!(
-        seen.len() == 15 && seen.values().all(|&count| count > schedules / 100),
-        "hardly reached: {seen:?}"
-    );
+    seen.retain(|_, count| *count > schedules / 100);
+    seen
+}
+
+#[test]
+fn no_schedule_of_faults_loses_an_item_or_gives_one_two_outcomes() {
+    let seen = try_schedules(schedule);
+    assert_eq!(seen.len(), 16, "only these were reached: {seen:?}");
 }

@@ -156,7 +156,8 @@ fn a_large_item_that_comes_late_does_not_wait_for_the_small_ones() {
     let weights = (0..499).map(|item| (ItemIndex(item), 1.0)).collect();
     let needs = (0..499).map(|item| (ItemIndex(item), gpus("0.25"))).collect();
     let (kind, job) = (world.machine.kind, world.machine.job.clone());
-    world.machine = super::Machine::new(&world.store, kind, job, super::Pending { weights, needs });
+    world.machine =
+        super::Machine::new(&world.store, kind, job, super::Pending { weights, needs }, Default::default());
     world.withheld = 1;
     world.play(
         |_| 0,
