@@ -1,13 +1,15 @@
 """How busy one coordinator keeps many agents. Agents and TCP links are real; a script stands in for Slurm."""
 
 import os
+import shutil
 from datetime import datetime
 
 from harness import Bench
 
 AGENTS = 256
-ITEMS = 50 * AGENTS
-SLEEP = 0.5
+SECONDS = 25
+# All agents share two cores, which the shorter sleeps saturate.
+SLEEPS = (2.5, 0.5)
 
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do
@@ -31,10 +33,17 @@ def measure(bench: Bench) -> None:
         "SLURM_JOB_NODELIST": f"n[1-{AGENTS}]",
         "SLURM_JOB_CPUS_PER_NODE": f"1(x{AGENTS})",
     }
-    print(f"\n{ITEMS:,} sleeps of {SLEEP} s on {AGENTS} agents, over loopback", flush=True)
-    work = ("exec", "--range", f"1..{ITEMS}", "--out", "run", "--device", "cpu", "--", "sleep", str(SLEEP))
+    for sleep in SLEEPS:
+        measure_sleeps(bench, allocation, sleep)
+
+
+def measure_sleeps(bench: Bench, allocation: dict[str, str], sleep: float) -> None:
+    items = int(SECONDS / sleep) * AGENTS
+    shutil.rmtree(bench.scratch / "run", ignore_errors=True)
+    print(f"\n{items:,} sleeps of {sleep} s on {AGENTS} agents, over loopback", flush=True)
+    work = ("exec", "--range", f"1..{items}", "--out", "run", "--device", "cpu", "--", "sleep", str(sleep))
     whole = bench.run(bench.binary, *work, env=allocation).seconds
-    bench.check_passed(ITEMS)
+    bench.check_passed(items)
 
     # All ran on this machine, so their clocks agree.
     records = bench.records()
@@ -45,7 +54,7 @@ def measure(bench: Bench) -> None:
     bench.target("agents that worked", [len({record["worker"] for record in records})], "", at_least=AGENTS)
     bench.target(
         "asleep, from the first start to the last end",
-        [100 * ITEMS * SLEEP / AGENTS / span],
+        [100 * items * sleep / AGENTS / span],
         "%",
         at_least=95,
     )

@@ -63,7 +63,9 @@ def measure(bench: Bench) -> None:
         host: SLEEP * sum(record["devices"][0]["host"] == host for record in records) / WORKERS / life
         for host, life in lives.items()
     }
-    bench.target("the least busy job, from its start to its exit", [100 * min(asleep.values())], "%", at_least=95)
+    bench.target(
+        "the least busy job, from its start to its exit", [100 * min(asleep.values())], "%", at_least=95
+    )
     bench.target("all jobs", [100 * share for share in asleep.values()], "%")
 
     starts = sorted(datetime.fromisoformat(record["started_at"]).timestamp() for record in records)
@@ -72,4 +74,4 @@ def measure(bench: Bench) -> None:
         if '"heir"' in segment.read_text().splitlines()[-1]:
             handovers.append(segment.stat().st_mtime)
     pauses = [longest_pause(starts, around) for around in handovers]
-    bench.target(f"longest time without a start, around {len(pauses)} handovers", [max(pauses)], "s", at_most=5)
+    bench.target("the longest time without a start around a handover", [max(pauses)], "s", at_most=5)

@@ -30,7 +30,18 @@ def seconds_a_reading() -> float:
 
 
 def share(bench: Bench, folder: str) -> float:
-    work = ["exec", "--quiet", "--range", f"1..{ITEMS}", "--device", "cpu", "--out", folder, "--", "/bin/true"]
+    work = [
+        "exec",
+        "--quiet",
+        "--range",
+        f"1..{ITEMS}",
+        "--device",
+        "cpu",
+        "--out",
+        folder,
+        "--",
+        "/bin/true",
+    ]
     run, sampling = subprocess.Popen([bench.binary, *work], cwd=bench.scratch, stdout=subprocess.DEVNULL), 0.0
     began = time.perf_counter()
     while os.waitid(os.P_PID, run.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:

@@ -28,8 +28,9 @@ pub async fn conclude(
     if machine.stop().is_none() {
         check_outputs(owned, plan.kind)?;
         let (dir, term) = (owned.run.dir.clone(), owned.term());
+        let is_all_done = owned.run.ledger.counts.pending() == 0;
         let cancel = async {
-            while !is_cancelled(&dir, term) {
+            while !is_cancelled(&dir, term, is_all_done) {
                 time::sleep(shell::ROUND).await;
             }
         };
@@ -50,11 +51,13 @@ pub async fn conclude(
 }
 
 /// Whatever else is asked now is refused.
-fn is_cancelled(dir: &RunDir, term: Term) -> bool {
+fn is_cancelled(dir: &RunDir, term: Term, is_all_done: bool) -> bool {
     let mut is_cancelled = false;
     for (ticket, ask) in control::receive(dir, term) {
         match ask {
             Ask::Cancel(_) => is_cancelled = true,
+            // Whoever asks may be needed in the next term.
+            Ask::Listen(_) if !is_all_done => {}
             _ => drop(ticket.reply(dir, &Reply { refusal: Some(control::ITEMS_ARE_DONE.into()) })),
         }
     }

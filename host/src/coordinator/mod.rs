@@ -40,7 +40,8 @@ use crate::launch::Launcher;
 
 /// Refuses a run that somebody else is working on. Taking over needs proof of death or an expired lease.
 pub fn check_vacant(run: &Run) -> Result<(), Refusal> {
-    run.active_owner().map_or(Ok(()), |owner| {
+    let owner = run.heir().map(str::to_owned).or_else(|| Some(run.active_owner()?.to_string()));
+    owner.map_or(Ok(()), |owner| {
         Err(Refusal::new(format!("{} is in use: its owner is {owner}", run.dir.given().display()))
             .hint(format!("wait for it to end, or stop it with `{}`", run.dir.command("cancel"))))
     })

@@ -24,7 +24,11 @@ impl Audit {
         let mut plan = self.plan(&run)?;
         let unwritable = match Shadow::is_read_only(&run.dir) {
             true => Some("it is read-only".to_owned()),
-            false => run.living_owner().map(|owner| format!("{owner} is working on it")),
+            false => run
+                .heir()
+                .map(str::to_owned)
+                .or_else(|| Some(run.living_owner()?.to_string()))
+                .map(|owner| format!("{owner} is working on it")),
         };
         let shadow = unwritable.as_ref().map(|_| Shadow::of(&run.dir)).transpose()?;
         if let Some((why, shadow)) = unwritable.zip(shadow.as_ref()) {

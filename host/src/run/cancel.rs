@@ -13,10 +13,7 @@ use tallyho_core::{
 };
 
 use super::Exit;
-use crate::{
-    launch::slurm::{BatchJob, ClientError, Phase, Submission},
-    view::Life,
-};
+use crate::launch::slurm::{BatchJob, ClientError, Phase, Submission};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -35,8 +32,8 @@ impl Cancel {
             Submission::all(&run.dir).into_iter().filter_map(|it| it.job).filter(|job| is_live(job, &run)),
         );
         // First, so that the owner's end can lead neither to a requeue nor to a takeover.
-        let is_handed_over = run.ledger.last_term().is_some_and(|(_, term)| term.heir.is_some());
-        let term = run.reading.last_term().filter(|_| is_handed_over || run.last_owner().is_some());
+
+        let term = run.reading.last_term().filter(|_| run.heir().is_some() || run.last_owner().is_some());
         jobs.iter()
             .try_for_each(|job| job.mark_cancelled(&run.dir))
             .and_then(|()| term.map_or(Ok(()), |term| control::cancel(&run.dir, term, self.urgency())))
@@ -44,7 +41,7 @@ impl Cancel {
         let resume = run.dir.command(if jobs.is_empty() { "resume" } else { "submit resume" });
         let resume = format!("to go on later: {resume}");
         Ok(match run.living_owner() {
-            None if Life::of_journal(&run).state.is_live() => (
+            None if run.heir().is_some() => (
                 Exit::Passed,
                 format!(
                     "the run is being handed over, and its next owner will stop it

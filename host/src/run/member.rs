@@ -84,6 +84,7 @@ impl Member<'_> {
         let offer = Offer {
             dir: dir.root().to_owned(),
             member: self.name(),
+            since: self.since,
             shares: allocation.as_ref().map(|it| it.shares.clone()).unwrap_or_default(),
             settings: self.settings.clone(),
             needs_gpus: has_used_gpus(&run),
@@ -110,8 +111,9 @@ impl Member<'_> {
             }
         };
         parting.stop = signals.last.map(|(stop, _)| stop).filter(|_| !parting.has_concluded).or(parting.stop);
-        if let Some(status) =
-            lender.failure().filter(|_| parting.stop.as_ref().is_none_or(is_for_lack_of_nodes))
+        if let Some(status) = lender
+            .failure()
+            .filter(|_| parting.stop.as_ref().map_or(!parting.has_concluded, is_for_lack_of_nodes))
         {
             parting.was_refused = status.code() == Some(super::Exit::Refused as i32);
             anyhow::ensure!(

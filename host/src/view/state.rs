@@ -17,8 +17,6 @@ use crate::launch::slurm::{Phase, Submission};
 const WATCHED: Duration = Duration::from_secs(2);
 /// A lease this old by our own clock is not explained by clocks that disagree.
 const LONG_GONE: Duration = Duration::from_secs(300);
-/// A run that nobody has taken so long after its handover is stopped.
-const HANDOVER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -79,12 +77,7 @@ impl Life {
         if let Some(owner) = run.last_owner() {
             return of_owner(run, &owner);
         }
-        let is_recent = |term| {
-            journal::renewed_at(&run.dir.journal(), term)
-                .is_some_and(|at| at.elapsed().unwrap_or_default() < HANDOVER)
-        };
-        match run.ledger.last_term().and_then(|(term, state)| state.heir.as_ref().filter(|_| is_recent(term)))
-        {
+        match run.heir() {
             Some(heir) => {
                 Self { state: State::Running, detail: format!("it is being handed over to {heir}") }
             }

@@ -137,3 +137,26 @@ fn a_printed_script_makes_its_run_once_however_many_jobs_start_together() {
     login.run("sbatch --wait job.sh").exits(0);
     login.assert_all_accepted_once(30);
 }
+
+#[test]
+fn a_job_that_finds_an_added_one_at_work_joins_it_and_its_orders_are_never_passed_over() {
+    let Some(login) = Login::new() else { return };
+    login.write("slow", "");
+    login.run("tallyho submit --hold exec --range 1..100 --out run --workers 1 -- sh slow.sh").exits(0);
+    let added = login.background("tallyho submit --wait join run");
+    login.await_start(|_| true);
+    login.run(&format!("scontrol release {}", login.job())).exits(0);
+    login.await_members(2);
+    login.release("slow");
+    added.wait().exits(0);
+    login.await_state("COMPLETED");
+
+    login.run("tallyho submit --hold --jobs 2 resume run --redo all").exits(0);
+    login.run("tallyho join run").exits(2).says("has been submitted already");
+    login.run(&format!("scontrol release {}", login.job())).exits(0);
+    login.await_start(|_| login.started().len() >= 200);
+    wait_until("the jobs have ended", || {
+        login.run(&format!("squeue -h -j {}", login.job())).stdout.is_empty()
+    });
+    assert_eq!((login.started().len(), &login.summary("run")["status"]), (200, &"passed".into()));
+}

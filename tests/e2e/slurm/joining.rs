@@ -117,6 +117,30 @@ fn of_machines_that_race_for_a_run_one_wins_and_hands_over_and_the_next_is_repla
 }
 
 #[test]
+fn the_invitation_of_a_dead_term_does_not_keep_a_mended_program_out() {
+    let Some(login) = Login::new().map(Login::with_machines) else { return };
+    login.stopped_run();
+    let member = login.on_machine("a", "tallyho join run");
+    login.await_start(|start| start.host == "a");
+    login.signal("a", Signal::KILL);
+    member.wait();
+    assert!(login.path("run/launch/0002.join").exists());
+    login.write("slow.sh", ". ./item.sh");
+    login.run("tallyho submit --jobs 2 --wait resume run --redo stale").exits(0);
+}
+
+#[test]
+fn a_machine_that_cannot_write_is_sent_away_and_the_run_goes_on() {
+    let Some(login) = Login::new().map(Login::with_machines) else { return };
+    let first = login.on_machine("ada", &format!("tallyho {EXEC}"));
+    login.await_start(|_| true);
+    login.run("on bo unshare --mount sh -c 'mount --bind -o ro run/logs run/logs && tallyho join run'");
+    login.release("slow");
+    first.wait().exits(0).says("the node bo was sent away");
+    login.assert_all_accepted_once(300);
+}
+
+#[test]
 fn a_gpu_is_lent_once_and_a_machine_without_one_must_ask_for_its_cpu() {
     let Some(login) = Login::new().map(Login::with_machines) else { return };
     drop(login.gpus());

@@ -1,6 +1,6 @@
 //! Whether anybody still owns a run.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::{Run, witness};
 use crate::{
@@ -13,6 +13,9 @@ use crate::{
 const EXPIRY: Duration = Duration::from_secs(10);
 /// The same for a segment without a first line, which its owner writes at once.
 const EXPIRY_UNNAMED: Duration = Duration::from_secs(2);
+
+/// A run that nobody has taken so long after its handover is stopped.
+const HANDOVER: Duration = Duration::from_secs(60);
 
 /// The owner of a term that has not ended.
 #[derive(Clone, Debug)]
@@ -76,6 +79,16 @@ impl Run {
                 expires(EXPIRY - EXPIRY_UNNAMED)
             });
         (!expired).then_some(owner)
+    }
+
+    /// The member to which the run is being handed over. Attempts are running, although it has no owner.
+    pub fn heir(&self) -> Option<&str> {
+        let (term, state) = self.ledger.last_term().filter(|_| self.last_owner().is_none())?;
+        let is_recent = |ended: SystemTime| ended.elapsed().unwrap_or_default() < HANDOVER;
+        state
+            .heir
+            .as_deref()
+            .filter(|_| journal::renewed_at(&self.dir.journal(), term).is_some_and(is_recent))
     }
 
     /// Like [`active_owner`](Self::active_owner), but one that is only suspended counts too.

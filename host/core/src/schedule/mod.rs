@@ -135,7 +135,8 @@ struct Slot {
 pub struct Scheduler {
     policy: Policy,
     next_attempt: AttemptId,
-    failed_before: u32,
+    /// The failures that do not count against the policy.
+    pub failed_before: u32,
     queue: Queue,
     classes: Classes,
     /// None until the nodes are known, and where slots are fixed, as those of MPI are.

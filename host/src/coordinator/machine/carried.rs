@@ -15,6 +15,8 @@ pub struct Handover {
     pub heir: String,
     pub(super) nodes: Vec<Carried>,
     pub(super) next_slot: SlotId,
+    /// As in the scheduler.
+    pub(super) failed_before: u32,
     /// New items that wait for retired ones to end.
     pub(super) held: Vec<(ItemIndex, f64)>,
 }

@@ -99,6 +99,7 @@ impl Machine {
             nodes: self.dispatcher.outbox.nodes.iter().map(node).collect(),
             next_slot: seats.next_slot(),
             held: self.admissions.held.clone(),
+            failed_before: scheduler.failed_before,
         }
     }
 
@@ -109,6 +110,7 @@ impl Machine {
         let taken = HashSet::<_>::from_iter(in_flight.chain(handover.held.iter().map(|&(item, _)| item)));
         self.dispatcher.scheduler.retain(|item| !taken.contains(&item));
         self.admissions.held = handover.held;
+        self.dispatcher.scheduler.failed_before = handover.failed_before;
         for Carried { id, node, slots } in handover.nodes {
             // One that was halting has that long to end its programs, whether or not it comes to say so.
             let is_halting = node.leaving > Some(Urgency::Drain);

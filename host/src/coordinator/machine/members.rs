@@ -66,7 +66,7 @@ impl Machine {
         if let Some((&former, _)) = self.dispatcher.outbox.nodes.iter().find(|(_, node)| is_former(node)) {
             self.node_left(store, former, Some("it has joined anew".into()))?;
         }
-        if let Some(answer) = self.why_not(&member, &inventory) {
+        if let Some(answer) = self.why_not(store, &member, &inventory) {
             let effects = &mut self.dispatcher.outbox.effects;
             effects.extend(
                 answer.map(|order| Effect::Send(id, order)).into_iter().chain([Effect::Disconnect(id)]),
@@ -85,7 +85,7 @@ impl Machine {
     }
 
     /// If a node is not taken, what it is told. One that is told nothing tries the next coordinator.
-    fn why_not(&self, member: &str, inventory: &Inventory) -> Option<Option<ToAgent>> {
+    fn why_not(&self, store: &dyn Store, member: &str, inventory: &Inventory) -> Option<Option<ToAgent>> {
         let has_same_gpu = |node: &&Node| {
             node.inventory
                 .gpus
@@ -94,7 +94,11 @@ impl Machine {
         };
         match self.dispatcher.outbox.nodes.values().find(has_same_gpu) {
             _ if self.leaving.is_some() && member == self.membership.name => Some(Some(ToAgent::Halt)),
-            _ if !self.takes_work() => Some((self.leaving.is_none()).then_some(ToAgent::Halt)),
+            _ if !self.takes_work() => {
+                let is_stopped =
+                    self.stop.as_ref().is_some_and(|(stop, _)| !self.membership.is_alone_in(stop));
+                Some((is_stopped || store.ledger().counts.pending() == 0).then_some(ToAgent::Halt))
+            }
             Some(node) if node.leaving.is_some() => Some(None),
             Some(node) => Some(Some(ToAgent::Refuse(format!(
                 "{} has already lent the run a GPU of it; name others in CUDA_VISIBLE_DEVICES",

@@ -481,6 +481,17 @@ impl Machine {
                     self.dispatcher.outbox.send(node, ToAgent::Post(message));
                 }
             }
+            // If the fault is not that member's alone, the coordinator's will meet it too.
+            FromAgent::Stop(Stop { detail, .. })
+                if self.dispatcher.outbox.nodes[&node].member != self.membership.name =>
+            {
+                let name = &self.dispatcher.outbox.nodes[&node].name;
+                store.report(Problem::warning(
+                    Code::NodeLost,
+                    format!("the node {name} was sent away: {detail}"),
+                ))?;
+                self.send_off(store, node, Urgency::Halt);
+            }
             FromAgent::Stop(stop) => self.begin_stop(store, stop, Urgency::Halt),
             FromAgent::Leaving(urgency) => self.send_off(store, node, urgency),
             FromAgent::Paused => {

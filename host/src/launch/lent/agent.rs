@@ -58,7 +58,7 @@ async fn run(offer: Offer) -> anyhow::Result<()> {
     let (dir, host) = (RunDir::at(&offer.dir)?, crate::launch::slurm::node_name());
     let is_warned = Arc::new(AtomicBool::new(false));
     let mut leaving = listen_for_recall(&is_warned)?;
-    let (mut from, mut has_worked, mut failing_since) = (Term::FIRST, false, None);
+    let (mut from, mut has_worked, mut failing_since) = (offer.since, false, None);
     loop {
         let prepared = tokio::select! {
             biased;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tallyho_core::{
-    model::{DeviceChoice, Past, Refusal, Settings, Snapshot, VERSION, Versions, text},
+    model::{DeviceChoice, Past, Refusal, Settings, Snapshot, Term, VERSION, Versions, text},
     rundir::{Launch, control::Listening},
 };
 
@@ -23,6 +23,8 @@ pub struct Offer {
     /// Absolute.
     pub dir: PathBuf,
     pub member: String,
+    /// Earlier terms are none of its business, even if one that died has left its invitation.
+    pub since: Term,
     /// Empty outside an allocation.
     pub shares: Vec<Share>,
     /// The run's, with what the user has said for this machine or job. Only those about devices count.

@@ -38,10 +38,11 @@ impl Script {
         let mut words = vec![
             format!("--signal=B:USR1@{}", drain.as_secs()),
             "--requeue".into(),
-            // One of many jobs has nothing to stay for once it has lost a node.
-            jobs.map_or("--no-kill".into(), |jobs| format!("--array=0-{}", jobs - 1)),
             "--open-mode=append".into(),
         ];
+        // One of many jobs has nothing to stay for once it has lost a node.
+        words.extend((!submission.is_shared()).then(|| "--no-kill".into()));
+        words.extend(jobs.map(|jobs| format!("--array=0-{}", jobs - 1)));
         words.extend((!given.has(&["--job-name"])).then(|| format!("--job-name={name}")));
         // Slurm's own default is one CPU a node, however many GPUs it is to feed.
         let has_own_cpus = given.asks_for_gpus() && !given.asks_for_cpus();

@@ -83,6 +83,11 @@ impl Checked {
                 let _ = (!existed).then(|| fs::remove_dir(dir.root()));
             }
         })?;
+        let replaced =
+            earlier.filter(|it| it.jobs.is_some() && !submission.is_addition).and_then(|it| it.job.as_ref());
+        replaced
+            .map_or(Ok(()), |array| array.mark_cancelled(dir))
+            .unwrap_or_else(|error| tracing::warn!("{error}"));
         submission.job = Some(job.clone());
         // The job is queued whatever happens here, and it adds its id itself when it starts.
         submission.write(dir).unwrap_or_else(|error| tracing::warn!("{error}"));

@@ -30,7 +30,6 @@ use crate::{
     run::{
         Exit, Parting, Resume, join, member::Member, resume::Planned, source::OnEdits, work::ProgramCheck,
     },
-    view,
 };
 
 /// It is shown how the job has left the run, before anybody who waits for the job hears of that.
@@ -57,6 +56,11 @@ impl InJob {
             .ok_or(Refusal::new("this command is for the batch script of `tallyho submit`"))?;
         let resume = self.work.as_resume();
         let dir = RunDir::at(&resume.dir)?;
+        // Its array may have been replaced by another, whose place it must not take.
+        if self.jobs.is_some() && job.is_cancelled(&dir) {
+            tracing::info!("job {job} has been cancelled");
+            return Ok(Exit::Incomplete);
+        }
         let first_term = self.move_in(&job, &dir)?;
         let former = job.latest_start(&dir);
         let mut start = Start { owner: Identity::current(), exit: None, not_requeued: None };
@@ -130,7 +134,7 @@ impl InJob {
         start: &mut Start,
         tell: &Tell,
     ) -> anyhow::Result<Exit> {
-        let (run, is_member) = self.arrive(&resume, first_term, former)?;
+        let (run, is_member) = self.arrive(job, &resume, first_term, former)?;
         if job.is_cancelled(&run.dir) {
             tracing::info!("job {job} has been cancelled");
             return Ok(Exit::Incomplete);
@@ -141,7 +145,7 @@ impl InJob {
         let parting = if is_member {
             let time_limit = limit(resume.work.grace.unwrap_or(settings.grace()));
             let plan = |run: &Run| match &self.work {
-                Task::Join(join) => join.plan(run, first_term),
+                Task::Join(join) => join.plan(run),
                 _ => Ok(Some(plan(&resume, run, first_term)?.plan)),
             };
             Member { since: first_term, settings, launcher: &resume.launcher, time_limit, plan: &plan }
@@ -182,18 +186,35 @@ impl InJob {
     /// Opens the run, and tells whether the job is to be one of several members. Else the run is vacant.
     fn arrive(
         &self,
+        job: &BatchJob,
         resume: &Resume,
         first_term: Term,
         former: Option<Start>,
     ) -> anyhow::Result<(Run, bool)> {
         let (run, former) = (Run::open(&resume.dir)?, former.map(|start| start.owner));
-        // A job that began alone may have been joined, and have handed the run over before its requeue.
         let has_others = run.last_owner().is_none_or(|owner| owner.identity != former)
-            && view::jobs::is_shared(&run.ledger, first_term);
+            && self.has_company(job, &run, first_term);
         if self.jobs.is_some() || matches!(self.work, Task::Join(_)) || has_others {
             return Ok((run, true));
         }
         Ok((take_over(run, former)?, false))
+    }
+
+    /// Whether others have joined, or are to join, a run whose job was submitted to work alone.
+    fn has_company(&self, job: &BatchJob, run: &Run, first_term: Term) -> bool {
+        let terms = run.ledger.terms.range(first_term..).map(|(_, term)| term);
+        let members = Vec::from_iter(
+            terms
+                .flat_map(|term| term.nodes.values().filter(|_| term.start.kind != TermKind::Audit))
+                .map(|node| &node.member),
+        );
+        // Nobody else carries its orders out, so it must not take their work for its own.
+        if self.work.has_orders() && !members.is_empty() && !members.contains(&&job.to_string()) {
+            return false;
+        }
+        let is_awaited = |it: &Submission| it.is_addition && !run.ledger.is_over_since(it.first_term);
+        members.iter().any(|&member| *member != job.to_string())
+            || Submission::all(&run.dir).iter().any(is_awaited)
     }
 }
 
