@@ -44,8 +44,13 @@ pub fn main() -> ExitCode {
 /// For the processes that `srun` starts, and whose status it looks at.
 fn task_exit(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
-    eprintln!("tallyho: {}", run::describe(&error));
-    if error.is::<Refusal>() { run::Exit::Refused.into() } else { ExitCode::FAILURE }
+    let (word, exit) = if error.is::<Refusal>() {
+        ("error", run::Exit::Refused.into())
+    } else {
+        ("tallyho", ExitCode::FAILURE)
+    };
+    eprintln!("{word}: {}", run::describe(&error));
+    exit
 }
 
 /// Settings for a property test that tries the same cases every time.

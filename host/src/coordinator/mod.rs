@@ -42,8 +42,13 @@ use crate::launch::Launcher;
 pub fn check_vacant(run: &Run) -> Result<(), Refusal> {
     let owner = run.heir().map(str::to_owned).or_else(|| Some(run.active_owner()?.to_string()));
     owner.map_or(Ok(()), |owner| {
-        Err(Refusal::new(format!("{} is in use: its owner is {owner}", run.dir.given().display()))
-            .hint(format!("wait for it to end, or stop it with `{}`", run.dir.command("cancel"))))
+        Err(Refusal::new(format!("{} is in use: its owner is {owner}", run.dir.given().display())).hint(
+            format!(
+                "wait for it to end, stop it with `{}`, or help it with `{}`",
+                run.dir.command("cancel"),
+                run.dir.command("join")
+            ),
+        ))
     })
 }
 

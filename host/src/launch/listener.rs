@@ -101,10 +101,7 @@ impl Listener {
 
 #[cfg(test)]
 mod tests {
-    use tokio::{
-        io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpStream,
-    };
+    use tokio::{io::AsyncWriteExt, net::TcpStream};
 
     use super::*;
     use crate::protocol::link::Secret;
@@ -118,19 +115,14 @@ mod tests {
         let visitors = async {
             let mut stalled = Vec::new();
             for _ in 0..2 * STRANGERS {
-                let mut stream = TcpStream::connect(address).await.unwrap();
-                stream.read_u8().await.unwrap();
-                stalled.push(stream);
+                stalled.push(TcpStream::connect(address).await.unwrap());
             }
             TcpStream::connect(address).await.unwrap().write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
             let agent = Link::enter(TcpStream::connect(address).await.unwrap(), &key).await;
             (agent.unwrap(), stalled)
         };
         let (_, (_, stalled)) = tokio::join!(listener.admit(&key), visitors);
-        let is_open = |stream: &&TcpStream| {
-            let read = || rustix::io::read(stream, &mut [0; 512]);
-            read().and_then(|_| read()).is_err()
-        };
+        let is_open = |stream: &&TcpStream| rustix::io::read(stream, &mut [0; 512]).is_err();
         assert!((1..=STRANGERS + 1).contains(&stalled.iter().filter(is_open).count()));
     }
 }

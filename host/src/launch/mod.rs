@@ -17,6 +17,7 @@ use std::{sync::Arc, time::Duration};
 pub use cluster::Cluster;
 pub use deadline::{Deadline, TimeLimit};
 pub use lent::{Lender, Offer, main as lent_main};
+pub use listener::addresses;
 pub use ranks::main as rank_main;
 pub use remote::main as agent_main;
 pub use slurm::environment::site;

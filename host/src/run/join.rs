@@ -14,7 +14,6 @@ use tallyho_core::{
 
 use super::{
     LaunchChoice, Resume, Work, Workers,
-    launcher::already_submitted,
     member::{Member, Parting, check_shareable},
     setup,
     source::OnEdits,
@@ -101,7 +100,13 @@ fn await_orders(run: &Run) -> Result<(), Refusal> {
         match standing.phase {
             Phase::Ended => break,
             Phase::Running if Instant::now() < deadline => thread::sleep(Duration::from_secs(2)),
-            _ => return Err(already_submitted(&run.dir, standing)),
+            _ => {
+                let message = format!(
+                    "{} was submitted with flags or a resume that only its job can begin: {standing}",
+                    run.dir.given().display()
+                );
+                return Err(Refusal::new(message).hint("join once that job works"));
+            }
         }
     }
     Ok(())

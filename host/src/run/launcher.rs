@@ -10,7 +10,7 @@ use tallyho_core::{
 use super::Exit;
 use crate::{
     launch::{
-        Cluster,
+        Cluster, addresses,
         slurm::{Allocation, BatchJob, Phase, Submission},
     },
     node::program,
@@ -115,8 +115,10 @@ impl LaunchChoice {
         }
     }
 
-    pub fn listening(&self) -> Listening {
-        Listening { interface: self.interface.clone(), silence: self.node_timeout() }
+    /// Any member may come to coordinate, so it must have the interface.
+    pub fn listening(&self) -> Result<Listening, Refusal> {
+        addresses(self.interface.as_deref())?;
+        Ok(Listening { interface: self.interface.clone(), silence: self.node_timeout() })
     }
 
     /// The allocation to spread over, unless this machine is all there is.

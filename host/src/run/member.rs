@@ -88,9 +88,15 @@ impl Member<'_> {
             shares: allocation.as_ref().map(|it| it.shares.clone()).unwrap_or_default(),
             settings: self.settings.clone(),
             needs_gpus: has_used_gpus(&run),
-            listening: self.launcher.listening(),
+            listening: self.launcher.listening()?,
         };
         drop(run);
+        let what = if offer.shares.len() > 1 {
+            format!("{} nodes", offer.shares.len())
+        } else {
+            "this machine".into()
+        };
+        tracing::info!("lending {what} to {}, as {}", dir.given().display(), offer.member);
         let lender = Lender::start(&offer, allocation.as_ref().is_some_and(|it| !it.is_at_hand()))?;
         let _sentinel =
             allocation.filter(|_| self.time_limit.is_some()).and_then(|it| Sentinel::post(&it.shares[0]));
@@ -214,6 +220,7 @@ async fn coordinate(
     if journal::latest_term(&folder, term).is_some() {
         return Ok(None);
     }
+    tracing::info!("taking the run over, to coordinate term {term}");
     let mut progress = view::Progress::start();
     match coordinator::conduct(run, plan, launcher, signals, &mut |run| progress.show(run)).await {
         Ok(conclusion) if conclusion.summary.stop_reason == Some(StopReason::TakenOver) => Ok(None),

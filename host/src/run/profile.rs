@@ -79,7 +79,7 @@ impl Profile {
             };
             if follower.has_ended || !is_alive() {
                 let mut captured = follower.captured();
-                captured.jobs = jobs::of(&run, is_alive());
+                captured.jobs = jobs::of(&run, Life::of(&run).state);
                 return Ok(captured);
             }
             if due.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_said, true) {

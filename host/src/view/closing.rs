@@ -7,7 +7,7 @@ use tallyho_core::{
         Run, Summary,
         summary::{RunStatus, Waived},
     },
-    model::{Tally, event::TermKind, text},
+    model::{Tally, Term, event::TermKind, text},
     rundir::RunDir,
 };
 
@@ -17,7 +17,9 @@ use super::{
     ink::{self, Ink},
     jobs,
     screen::Size,
-    sizing, words,
+    sizing,
+    state::State,
+    words,
 };
 
 /// In a run folder.
@@ -36,7 +38,7 @@ pub fn closing(run: &Run, summary: &Summary, causes: &Causes, has_page: bool) ->
             vec![
                 tallies(summary),
                 waivers(summary),
-                jobs::paragraph(&jobs::of(run, false)),
+                jobs::paragraph(&jobs::of(run, State::Stopped)),
                 measured(run),
                 next,
                 files(run, summary, has_page),
@@ -49,7 +51,9 @@ pub fn closing(run: &Run, summary: &Summary, causes: &Causes, has_page: bool) ->
 /// For a member that leaves a run which it has not ended.
 pub fn parting(run: &Run, summary: &Summary) -> String {
     let head = format!("{} {}", Ink::Strong.on("left the run:"), tally(summary));
-    paragraphs(vec![vec![head, format!("  to see how it goes on: {}", run.dir.command("status"))]])
+    let why = stop(summary).filter(|_| run.ledger.is_over_since(Term::FIRST));
+    let notes = why.into_iter().chain([format!("for more: {}", run.dir.command("status"))]);
+    paragraphs(vec![[head].into_iter().chain(notes.map(|note| format!("  {note}"))).collect()])
 }
 
 /// The verdict with the counts, and how the last term went.
@@ -117,9 +121,13 @@ pub fn stop(summary: &Summary) -> Option<String> {
 /// What the last term did, and in what time.
 fn effort(run: &Run) -> Option<String> {
     let (_, state) = run.ledger.last_term()?;
-    let seconds = words::between(state.began_at, state.last_at);
-    let (time, workers) = (words::time(seconds), state.most_slots);
-    Some(match state.accepted {
+    // To the user, the terms that have handed over to it are part of it.
+    let terms = || {
+        [state].into_iter().chain(run.ledger.terms.values().rev().skip(1).take_while(|it| it.heir.is_some()))
+    };
+    let seconds = terms().map(|term| words::between(term.began_at, term.last_at)).sum();
+    let (time, workers) = (words::time(seconds), terms().map(|term| term.most_slots).max()?);
+    Some(match terms().map(|term| term.accepted).fold(0, u32::saturating_add) {
         _ if state.start.kind == TermKind::Audit => {
             format!("judged {} in {time}", words::count(state.verdicts, "outcome"))
         }

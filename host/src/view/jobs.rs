@@ -10,7 +10,7 @@ use tallyho_core::{
 
 use super::{
     ink::{self, Ink},
-    words,
+    state, words,
 };
 use crate::launch::slurm::{Phase, Submission};
 
@@ -50,14 +50,14 @@ pub fn is_shared(ledger: &Ledger, since: Term) -> bool {
         .any(|(_, term)| term.nodes.values().any(|node| node.member != term.start.member))
 }
 
-/// Empty unless jobs or machines have shared a term, or are submitted to. Slurm is asked only of a run that `is_live`.
-pub fn of(run: &Run, is_live: bool) -> Vec<JobView> {
+/// Empty unless jobs or machines have shared a term, or are submitted to. Slurm is asked only of a live run.
+pub fn of(run: &Run, life: state::State) -> Vec<JobView> {
     let submissions = Submission::all(&run.dir);
     if !submissions.iter().any(Submission::is_shared) && !is_shared(&run.ledger, Term::FIRST) {
         return Vec::new();
     }
     let mut jobs = Jobs::default();
-    let running = run.ledger.last_term().filter(|(_, term)| is_live && !term.ended);
+    let running = run.ledger.last_term().filter(|(_, term)| life == state::State::Running && !term.ended);
     for (&(term, _), slot) in &run.ledger.slots {
         let Some(state) = run.ledger.terms.get(&term) else { continue };
         jobs.add_slot(slot, slot.freed_at.unwrap_or(state.last_at));
@@ -74,7 +74,7 @@ pub fn of(run: &Run, is_live: bool) -> Vec<JobView> {
         }
     }
     for standing in
-        submissions.iter().filter(|_| is_live).flat_map(|it| &it.job).flat_map(|job| job.standings())
+        submissions.iter().filter(|_| life.is_live()).flat_map(|it| &it.job).flat_map(|job| job.standings())
     {
         match standing.phase {
             Phase::Queued => {
@@ -149,7 +149,9 @@ pub fn paragraph(jobs: &[JobView]) -> Vec<String> {
         let [name, state, hosts] = [0, 1, 2].map(|column| ink::pad(&row[column], widths[column]));
         format!("  {name}  {state}  {hosts}  {}", row[3]).trim_end().to_owned()
     };
-    let title = (!jobs.is_empty()).then(|| Ink::Strong.on(words::count(jobs.len() as u64, "job")));
+    // Only a machine has a colon in its name.
+    let noun = if jobs.iter().any(|job| job.job.contains(':')) { "member" } else { "job" };
+    let title = (!jobs.is_empty()).then(|| Ink::Strong.on(words::count(jobs.len() as u64, noun)));
     let more = (jobs.len() > SHOWN).then(|| format!("  and {} more", jobs.len() - SHOWN));
     title.into_iter().chain(rows.iter().map(line)).chain(more).collect()
 }

@@ -45,9 +45,12 @@ impl Sizing<'_> {
 
     /// A short trial has fewer workers than a long run gets, and is mostly their start.
     fn projection(&self) -> Option<String> {
+        // Each member has flags of its own.
+        let is_shared = self.term.nodes.values().any(|node| node.member != self.term.start.member);
         let room = device::place_job(&self.nodes, &self.run.spec.job, self.settings()).ok();
-        let room =
-            room.filter(|_| !self.settings().has_mixed_needs()).map(|placement| placement.slots.len() as u32);
+        let room = room
+            .filter(|_| !self.settings().has_mixed_needs() && !is_shared)
+            .map(|placement| placement.slots.len() as u32);
         let pending = self.run.ledger.counts.pending();
         let workers = room.unwrap_or(self.term.most_slots).min(self.fitting_in_memory()).min(pending).max(1);
         let seconds =

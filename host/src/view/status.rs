@@ -74,7 +74,7 @@ impl Status {
         status["items_per_sec"] = json!(glance.as_ref().and_then(|glance| glance.rate));
         status["left_sec"] = json!(glance.as_ref().and_then(Glance::seconds_left));
         status["workers"] = workers.into();
-        status["jobs"] = json!(jobs::of(&self.run, self.is_live()));
+        status["jobs"] = json!(jobs::of(&self.run, self.life.state));
         status["loads"] = json!(Vec::from_iter(glance.iter().flat_map(Glance::loads)));
         Ok(status)
     }
@@ -97,7 +97,7 @@ impl Status {
             }
             None => closing::outcome(run, summary),
         });
-        paragraphs.push(jobs::paragraph(&jobs::of(run, self.is_live())));
+        paragraphs.push(jobs::paragraph(&jobs::of(run, self.life.state)));
         paragraphs.extend(closing::trouble(&causes));
         paragraphs.extend([closing::tallies(summary), closing::waivers(summary), closing::measured(run)]);
         paragraphs.push(closing::next(&advice::steps(run, summary, &causes, self.is_live())));

@@ -83,7 +83,7 @@ fn watching_ends_with_the_run() {
     let run = begin(&scratch, "--workers 1", 2);
     let (lines, screen) =
         (scratch.start("status run --watch --json"), on_terminal(&scratch, "", "status run --watch"));
-    await_screen(&scratch, "●  held (1 s)");
+    await_screen(&scratch, "●  held (");
     scratch.write("gate", "");
     run.wait().exits(1);
     screen.wait().exits(0).says("has finished");

@@ -125,7 +125,7 @@ fn a_job_that_began_alone_hands_over_to_one_of_two_nodes_that_was_added() {
     let returned = || login.members("working").iter().any(|job| text(&job["job"]) == login.job().to_string());
     wait_until("the first job has come back, to work for the second", returned);
     login.release("slow");
-    waiting.wait().exits(0);
+    waiting.wait().exits(0).says("ran 300 items");
     assert!(login.repeated().is_empty() && login.carried_over() > 0 && login.terms() == 2, "{}", login.log());
     assert_eq!(super::devices(&login.assert_all_accepted_once(300), "host").len(), 3);
 }
@@ -152,7 +152,7 @@ fn a_job_that_finds_an_added_one_at_work_joins_it_and_its_orders_are_never_passe
     login.await_state("COMPLETED");
 
     login.run("tallyho submit --hold --jobs 2 resume run --redo all").exits(0);
-    login.run("tallyho join run").exits(2).says("has been submitted already");
+    login.run("tallyho join run").exits(2).says("only its job can begin");
     login.run(&format!("scontrol release {}", login.job())).exits(0);
     login.await_start(|_| login.started().len() >= 200);
     wait_until("the jobs have ended", || {

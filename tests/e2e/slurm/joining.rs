@@ -49,13 +49,13 @@ fn a_machine_joins_a_live_run_and_is_taken_back_after_its_items() {
     assert_eq!(login.run("stat -c %a run/launch/0001.join").stdout.trim(), "600");
     login.signal("bo", Signal::INT);
     login.release("hold-bo");
-    second.wait().exits(0).says("leaving the run once").says("left the run");
+    second.wait().exits(0).says("lending this machine").says("leaving the run once").says("left the run");
 
     // Here it is a second agent on the coordinator's own machine, and stays to the end.
     let third = login.on_machine("ada", "tallyho join run");
     login.await_members(2);
     login.release("slow");
-    first.wait().exits(0).says("3 jobs");
+    first.wait().exits(0).says("3 members");
     third.wait().exits(0);
     assert!(
         login.repeated().is_empty() && login.terms() == 1 && !login.path("run/launch/0001.join").exists()
@@ -71,6 +71,8 @@ fn a_machine_whose_program_or_version_differs_is_refused_with_the_cause() {
     let Some(login) = Login::new().map(Login::with_machines) else { return };
     let first = login.on_machine("ada", &format!("tallyho {EXEC}"));
     login.await_start(|_| true);
+    login.run("tallyho join run --interface nope0").exits(2).says("nope0");
+    login.run("tallyho resume run").exits(2).says("tallyho join run");
     login.write("other.sh", "exit 0");
     let other = "unshare --mount sh -c 'mount --bind other.sh slow.sh && tallyho join run'";
     login

@@ -98,7 +98,7 @@ struct Cancellation {
     urgency: Urgency,
 }
 
-const CANCELLATION: &str = "control/cancelled";
+const CANCELLATION: &str = "launch/cancelled";
 
 pub fn cancel(dir: &RunDir, term: Term, urgency: Urgency) -> Result<(), FileError> {
     put(&dir.join(CANCELLATION), &Cancellation { term, urgency })

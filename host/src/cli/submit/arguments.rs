@@ -22,7 +22,7 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct SubmitArgs {
     /// Submit so many such jobs, which share the items whenever each of them runs
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub jobs: Option<u32>,
     /// Start no more items this long before the time limit [default: a tenth of --time, at most 5m]
     #[arg(long, value_name = "T", value_parser = drain)]

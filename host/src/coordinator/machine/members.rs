@@ -73,7 +73,7 @@ impl Machine {
             );
             return Ok(());
         }
-        tracing::info!("{} has joined, for {member}: {note}", inventory.host);
+        tracing::info!("{} has joined as {member}: {note}", inventory.host);
         self.enrol(store, id, Node { density: Some(density), ..Node::new(inventory, member, self.now) })?;
         placing::begin(store, &mut self.dispatcher, id);
         self.dispatcher.offer_nodes(&[id], density);
@@ -193,6 +193,7 @@ impl Machine {
             BTreeSet::from_iter(flights.filter_map(|it| self.dispatcher.seats.node_of(it.started.slot)));
         for member in self.idle_members(&busy) {
             if member != self.membership.name {
+                tracing::info!("{member} has nothing left to do, and is sent away");
                 self.nodes_of(&member)
                     .into_iter()
                     .for_each(|node| self.send_off(store, node, Urgency::Drain));
@@ -243,7 +244,7 @@ impl Machine {
             return self.dispatcher.node_left(store, id, "the attempt was stopped", Ending::Interrupted);
         }
         if node.leaving >= Some(Urgency::Halt) {
-            tracing::info!("{} has left, for {}", node.inventory.host, node.member);
+            tracing::info!("{} of {} has left", node.inventory.host, node.member);
             self.dispatcher.node_left(store, id, "the attempt was stopped", Ending::Interrupted)?;
         } else {
             let why =

@@ -58,7 +58,7 @@ async fn run(offer: Offer) -> anyhow::Result<()> {
     let (dir, host) = (RunDir::at(&offer.dir)?, crate::launch::slurm::node_name());
     let is_warned = Arc::new(AtomicBool::new(false));
     let mut leaving = listen_for_recall(&is_warned)?;
-    let (mut from, mut has_worked, mut failing_since) = (offer.since, false, None);
+    let (mut from, mut has_worked, mut failing_since, mut told) = (offer.since, false, None, None);
     loop {
         let prepared = tokio::select! {
             biased;
@@ -72,7 +72,9 @@ async fn run(offer: Offer) -> anyhow::Result<()> {
             End::Refused(why) => return Err(Refusal::new(format!("{host} cannot join: {why}")).into()),
             End::Lost(why) => {
                 (has_worked, failing_since) = (true, None);
-                eprintln!("warning: {host} has lost the coordinator, and will join again: {why}");
+                if told.replace(from) != Some(from) {
+                    eprintln!("warning: {host} has lost the coordinator, and will join again: {why}");
+                }
             }
             End::Unreachable(error) => {
                 // One that has died is no reason to give up: another will take its place.

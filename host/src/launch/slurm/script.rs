@@ -122,6 +122,10 @@ fn refused(error: client::ClientError) -> Refusal {
         client::ClientError::NotRun(..) => {
             Refusal::new(error.to_string()).hint("`submit` needs Slurm; without it, leave out `submit`")
         }
+        client::ClientError::Failed(said) if said.contains("Invalid job array") => {
+            Refusal::new(format!("Slurm did not take the job:\n{said}"))
+                .hint("--jobs can be at most the MaxArraySize of `scontrol show config`")
+        }
         client::ClientError::Failed(said) => Refusal::new(format!("Slurm did not take the job:\n{said}")),
     }
 }

@@ -68,6 +68,12 @@ impl Submit {
                 .into());
         }
         if let Some(handed) = self.hand_over(&resume, &dir)? {
+            if self.jobs.is_some() {
+                tracing::warn!(
+                    "no job is submitted, as the run is live; `{}` adds some",
+                    dir.command("submit --jobs N join")
+                );
+            }
             return Ok(Submitted::Handed(handed));
         }
         let earlier = match self.work {

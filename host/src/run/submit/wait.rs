@@ -67,6 +67,7 @@ pub fn for_job(
             if exit == Exit::Incomplete {
                 let how = match job.latest_start(dir).and_then(|start| start.not_requeued) {
                     Some(why) => format!("did not requeue itself: {why}"),
+                    None if submission.jobs.is_some() => "has ended".into(),
                     None => format!("has ended ({last_word})"),
                 };
                 tracing::info!("job {} {how}; for another: {}", job.id, dir.command("submit resume"));
@@ -143,7 +144,9 @@ fn await_end(dir: &RunDir, job: &BatchJob, patience: Duration) -> Result<String,
         }
         if Instant::now() >= next_question {
             let standing = job.standing();
-            if std::mem::replace(&mut said, standing.to_string()) != said {
+            // How one job of an array has ended says nothing of the run.
+            let is_telling = standing.phase != Phase::Ended || standing.job == job.to_string();
+            if std::mem::replace(&mut said, standing.to_string()) != said && is_telling {
                 tracing::info!("{said}");
             }
             if standing.phase == Phase::Ended {

@@ -67,7 +67,7 @@ pub fn render(run: &Run, summary: &Summary, causes: &Causes, life: &Life) -> any
         loads => Serde(survey.loads.draw()),
         peaks => Serde(survey.peaks.chart("Peak memory of an item".into(), |bytes| Memory(bytes as u64).to_string())),
         sizing => sizing::lines(run),
-        jobs => Serde(Vec::from_iter(jobs::of(run, life.state.is_live()).iter().take(JOBS_SHOWN).map(JobView::cells))),
+        jobs => Serde(Vec::from_iter(jobs::of(run, life.state).iter().take(JOBS_SHOWN).map(JobView::cells))),
         has_pictures => survey.pictures.count > 0,
     };
     let page = templates.render_named_str(PAGE, include_str!("page.html"), page)?;

@@ -48,6 +48,11 @@ impl Sample {
             for member in &mut self.members {
                 member.held = usage::fair_share(member.process.id).unwrap_or(member.held).min(member.held);
             }
+            // One that has ended meanwhile has left its share to the others, some of which were read before that.
+            let has_ended = |it: &&mut Member| Process::read(it.process.id).map_or(true, |now| now.is_dying);
+            for member in self.members.iter_mut().filter(has_ended) {
+                (member.held, self.may_overlap) = (0, true);
+            }
         }
     }
 
