@@ -7,9 +7,9 @@ from datetime import datetime
 from harness import Bench
 
 AGENTS = 256
-SECONDS = 25
+ITEMS_EACH = 50
 # All agents share two cores, which the shorter sleeps saturate.
-SLEEPS = (2.5, 0.5)
+SLEEPS = (2, 0.5)
 
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do
@@ -38,7 +38,7 @@ def measure(bench: Bench) -> None:
 
 
 def measure_sleeps(bench: Bench, allocation: dict[str, str], sleep: float) -> None:
-    items = int(SECONDS / sleep) * AGENTS
+    items = ITEMS_EACH * AGENTS
     shutil.rmtree(bench.scratch / "run", ignore_errors=True)
     print(f"\n{items:,} sleeps of {sleep} s on {AGENTS} agents, over loopback", flush=True)
     work = ("exec", "--range", f"1..{items}", "--out", "run", "--device", "cpu", "--", "sleep", str(sleep))
