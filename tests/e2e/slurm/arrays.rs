@@ -81,7 +81,8 @@ fn an_idle_job_ends_and_queued_ones_are_cancelled_when_the_run_is_over() {
         wait_until("only the job with the last item runs", || {
             login.run("squeue -h -r -t running,completing").stdout.lines().count() == 1
         });
-        login.run("tallyho status run").says("queued (BeginTime)").says("coordinating");
+        wait_until("that job coordinates", || login.members("coordinating").len() == 1);
+        login.run("tallyho status run").says("queued (BeginTime)");
         login.release("hold-1");
         waiting.wait().exits(0);
         wait_until("no job is left", || login.run("squeue -h").stdout.is_empty());
