@@ -2,7 +2,7 @@
 
 wit_bindgen::generate!({
     path: ["wit/checks", "wit/workload"],
-    world: "tallyho:workload/host@0.1.0",
+    world: "tallyho:workload/host@0.1.1",
     generate_all,
 });
 

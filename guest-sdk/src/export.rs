@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use self::{
     plan::interface::PlannedItem,
+    setup::interface::Instance,
     validator::interface::{Finding, Severity},
     workload::{
         interface::{CudaSource, Description},
@@ -62,7 +63,7 @@ pub mod rule_reader {
 pub mod workload {
     wit_bindgen::generate!({
         path: ["wit/checks", "wit/workload"],
-        inline: "package tallyho:sdk; world with-workload { export tallyho:workload/workload@0.1.0; }",
+        inline: "package tallyho:sdk; world with-workload { export tallyho:workload/workload@0.1.1; }",
         world: "tallyho:sdk/with-workload",
         generate_all,
         pub_export_macro: true,
@@ -70,12 +71,23 @@ pub mod workload {
     pub use exports::tallyho::workload::workload as interface;
 }
 
+pub mod setup {
+    wit_bindgen::generate!({
+        path: ["wit/checks", "wit/workload"],
+        inline: "package tallyho:sdk; world with-setup { export tallyho:workload/setup@0.1.1; }",
+        world: "tallyho:sdk/with-setup",
+        with: { "tallyho:workload/types@0.1.1": crate::export::workload::tallyho::workload::types },
+        pub_export_macro: true,
+    });
+    pub use exports::tallyho::workload::setup as interface;
+}
+
 pub mod plan {
     wit_bindgen::generate!({
         path: ["wit/checks", "wit/workload"],
-        inline: "package tallyho:sdk; world with-plan { export tallyho:workload/plan@0.1.0; }",
+        inline: "package tallyho:sdk; world with-plan { export tallyho:workload/plan@0.1.1; }",
         world: "tallyho:sdk/with-plan",
-        with: { "tallyho:workload/types@0.1.0": crate::export::workload::tallyho::workload::types },
+        with: { "tallyho:workload/types@0.1.1": crate::export::workload::tallyho::workload::types },
         pub_export_macro: true,
     });
     pub use exports::tallyho::workload::plan as interface;
@@ -84,9 +96,9 @@ pub mod plan {
 pub mod finalize {
     wit_bindgen::generate!({
         path: ["wit/checks", "wit/workload"],
-        inline: "package tallyho:sdk; world with-finalize { export tallyho:workload/finalize@0.1.0; }",
+        inline: "package tallyho:sdk; world with-finalize { export tallyho:workload/finalize@0.1.1; }",
         world: "tallyho:sdk/with-finalize",
-        with: { "tallyho:workload/types@0.1.0": crate::export::workload::tallyho::workload::types },
+        with: { "tallyho:workload/types@0.1.1": crate::export::workload::tallyho::workload::types },
         pub_export_macro: true,
     });
     pub use exports::tallyho::workload::finalize as interface;
@@ -185,6 +197,30 @@ impl<T: Workload> workload::interface::Guest for OfWorkload<T> {
 
     fn run(item: Task) -> Result<String, Failure> {
         Ok(run::<T>(&item)?)
+    }
+}
+
+impl<T: Workload> setup::interface::Guest for OfWorkload<T> {
+    fn instances() -> Vec<Instance> {
+        let of = |file: &'static crate::CudaSource| {
+            file.instances.iter().map(|&name| Instance { source: file.name.into(), name: name.into() })
+        };
+        T::CUDA_SOURCES.iter().flat_map(of).collect()
+    }
+
+    fn workers_per_gpu() -> u32 {
+        T::WORKERS_PER_GPU
+    }
+
+    fn defines(options: String) -> Result<Vec<(String, String)>, Failure> {
+        report_panics();
+        let defines = T::cuda_defines(&parse("options", &options)?);
+        Ok(defines.into_iter().map(|define| (define.name.into(), define.value)).collect())
+    }
+
+    fn check_options(options: String) -> Result<(), Failure> {
+        report_panics();
+        Ok(T::check_options(&parse("options", &options)?)?)
     }
 }
 

@@ -12,8 +12,8 @@ use crate::{
 
 /// An input or an output of the item at hand.
 ///
-/// As the type of a field in a workload's item, it declares an input: the host resolves the path against the
-/// manifest's folder, checks that the file exists, and lets the workload read it. A validator gets its files
+/// As the type of a field in a workload's item or options, it declares an input: the host resolves the path,
+/// checks that the file exists, and lets the workload read it. A validator gets its files
 /// from [`Outcome::input`](crate::Outcome::input) and [`Outcome::output`](crate::Outcome::output).
 ///
 /// ```

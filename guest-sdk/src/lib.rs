@@ -28,7 +28,7 @@
 //! A [`RunValidator`] sees all outcomes of a run, one after the other.
 //!
 //! A [`Workload`] also does the work: it reads [`File`]s and [`arrays`], [`compute`]s on a CPU or a GPU, and
-//! writes [`outputs`]. It may split its entries with a [`Planner`] and merge its results with a [`Finalizer`].
+//! writes [`outputs`]. What all items need is [`Prepared`] once. It may split its entries with a [`Planner`] and merge its results with a [`Finalizer`].
 //!
 //! `tallyho new` makes a project, and `tallyho build` turns it into one `.wasm` file. In the sandbox there is no
 //! file system, network, clock or environment. A panic is reported with its text and location.
@@ -39,6 +39,7 @@
 pub mod arrays;
 mod bindings;
 pub mod compute;
+mod cuda;
 mod diagnostics;
 mod error;
 #[doc(hidden)]
@@ -48,19 +49,23 @@ mod findings;
 mod json;
 mod outcome;
 pub mod outputs;
+mod prepared;
 mod run;
 mod validator;
 mod workload;
 
+pub use cuda::{Constant, CudaSource, Define};
 pub use diagnostics::{log, timed};
 pub use error::{Error, Result};
 pub use file::File;
 pub use findings::{Finding, Findings, Severity};
+pub use half::f16;
 pub use outcome::{ItemError, Outcome};
+pub use prepared::Prepared;
 pub use run::{RuleReader, RunFindings, RunOutcomes, RunValidator};
 pub use serde_json::{Value, json};
 pub use validator::Validator;
-pub use workload::{CudaSource, Empty, Finalizer, Outcomes, Planned, Planner, Workload};
+pub use workload::{Empty, Finalizer, Outcomes, Planned, Planner, Workload};
 
 /// Whether the host's functions are there. In a native test they are not.
 const SANDBOXED: bool = cfg!(target_arch = "wasm32");

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Findings, Outcome, Result, bindings::tallyho::workload::outcomes};
+use crate::{CudaSource, Define, Findings, Outcome, Result, bindings::tallyho::workload::outcomes};
 
 /// Does the work of each item, and checks its own outcomes.
 ///
@@ -50,48 +50,43 @@ pub trait Workload {
     const NAME: &'static str;
     /// Its version, usually `env!("CARGO_PKG_VERSION")`.
     const VERSION: &'static str;
-    /// The kernels that it launches on a GPU.
+    /// The kernels that it launches on a GPU, and their headers.
     const CUDA_SOURCES: &'static [CudaSource] = &[];
+    /// How many workers share a GPU, unless the user says. With two, one reads and writes while the other's kernels run. Take
+    /// more if most of an item's time is the CPU's, and 1 if what is [`Prepared`](crate::Prepared) fills much of the GPU.
+    const WORKERS_PER_GPU: u32 = 2;
     /// The keys that [`check`](Self::check) reads, as in [`Validator::PARAMS`](crate::Validator::PARAMS).
     const PARAMS: Option<&'static [&'static str]> = None;
 
     /// The fields of an item. Each [`File`](crate::File) among them is an input.
     type Item: DeserializeOwned + JsonSchema;
-    /// What `--set` and `--options` may give. An option that it does not name is refused.
+    /// What `--set` and `--options` may give. An option that it does not name is refused. Each
+    /// [`File`](crate::File) among them is an input of every item.
     type Options: DeserializeOwned + JsonSchema;
     /// What an item reports: a struct, of at most 1 MiB as JSON. A number that may not be finite is an
     /// `Option<f64>`, since it is stored as null.
     type Record: Serialize + DeserializeOwned + JsonSchema;
 
+    /// Called once, before the run starts, which any error refuses. It may read the files among the options.
+    fn check_options(options: &Self::Options) -> Result<()> {
+        let _ = options;
+        Ok(())
+    }
+
+    /// Constants that the kernels are compiled with. It can read no file.
+    fn cuda_defines(options: &Self::Options) -> Vec<Define> {
+        let _ = options;
+        Vec::new()
+    }
+
     /// Runs one item. An error or a panic fails that item alone.
     ///
-    /// A worker keeps its instance from item to item, so statics may hold what is costly to prepare.
+    /// A worker keeps its instance from item to item, so what is costly can be [`Prepared`](crate::Prepared) once.
     fn run(item: Self::Item, options: &Self::Options) -> Result<Self::Record>;
 
     /// Judges one outcome, as [`Validator::check`](crate::Validator::check) does, in a fresh instance with no GPU.
     fn check(outcome: &Outcome<Self::Record>, findings: &mut Findings) {
         let _ = (outcome, findings);
-    }
-}
-
-/// A file of CUDA C, which the host compiles with NVRTC. It has no standard headers.
-///
-/// ```
-/// const SCALE: tallyho_sdk::CudaSource = tallyho_sdk::CudaSource::new(
-///     "scale.cu",
-///     r#"extern "C" __global__ void scale(double* x, double by) { x[threadIdx.x] *= by; }"#,
-/// );
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct CudaSource {
-    pub(crate) name: &'static str,
-    pub(crate) text: &'static str,
-}
-
-impl CudaSource {
-    /// `name` is for the compiler's messages, and `text` usually comes from `include_str!`.
-    pub const fn new(name: &'static str, text: &'static str) -> Self {
-        Self { name, text }
     }
 }
 
@@ -254,11 +249,13 @@ macro_rules! export_workload {
     ($workload:ty $(,)?) => {
         $crate::__export!(validator, $crate::export::OfWorkload<$workload>);
         $crate::__export!(parameters, $crate::export::OfWorkload<$workload>);
+        $crate::__export!(setup, $crate::export::OfWorkload<$workload>);
         $crate::__export!(workload, $crate::export::OfWorkload<$workload>);
     };
     ($workload:ty, plan $(,)?) => {
         $crate::__export!(validator, $crate::export::OfWorkload<$workload>);
         $crate::__export!(parameters, $crate::export::OfWorkload<$workload>);
+        $crate::__export!(setup, $crate::export::OfWorkload<$workload>);
         $crate::__export!(workload, $crate::export::OfPlanner<$workload>);
         $crate::__export!(plan, $crate::export::OfPlanner<$workload>);
     };

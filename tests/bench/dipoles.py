@@ -28,7 +28,7 @@ def measure(bench: Bench) -> None:
         },
         items=STAMPS,
     )
-    bench.speedup("dipoles against cuPhoton", seconds["tallyho"], seconds["cuPhoton"], required=5)
+    bench.speedup("dipoles against cuPhoton", seconds["tallyho"], seconds["cuPhoton"], required=10)
     fitting = sum(outcome["timings_sec"]["fit"] for outcome in bench.records())
     bench.target("of which the fit, for each stamp", [1e6 * fitting / STAMPS], "µs")
 

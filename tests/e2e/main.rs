@@ -12,6 +12,7 @@ mod layout;
 mod lifecycle;
 mod manifests;
 mod needs;
+mod neighbours;
 mod observe;
 mod releases;
 mod sandbox;

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
+use crate::support::{Finish, Finished, Scratch, checkout};
 
 /// A copy of each release's folder.
 fn releases() -> Vec<Scratch> {
@@ -87,8 +87,7 @@ fn a_stored_validator_judges_a_new_run() {
 fn a_stored_workload_runs_on_the_cpu_and_on_an_emulated_gpu() {
     for release in releases() {
         release.tallyho("run scale.wasm values.jsonl --out cpu --device cpu").exits(1);
-        let mut command = release.program(checkout().join("tests/emulate-gpus"));
-        command.args(["1", "--", BINARY]);
+        let mut command = release.emulated("1");
         command.args("run scale.wasm values.jsonl --out gpu --device cuda --trust-kernels".split(' '));
         Finished::from(command.finish()).exits(1);
         for run in ["cpu", "gpu"] {

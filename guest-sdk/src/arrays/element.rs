@@ -24,7 +24,7 @@ pub enum Element {
     Uint32,
     /// An unsigned integer of 64 bits.
     Uint64,
-    /// Half precision. It is read, but not written.
+    /// Half precision, which FITS cannot hold.
     Float16,
     /// Single precision.
     Float32,

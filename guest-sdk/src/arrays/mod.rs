@@ -27,7 +27,8 @@ pub use write::{NewArray, write, write_png};
 use crate::{
     Error, File, Result,
     bindings::tallyho::{checks::arrays as host, workload::array_io},
-    compute::Buffer,
+    compute::{self, Buffer},
+    f16,
 };
 
 /// Picks an HDU of a FITS file or a member of an NPZ file. As a field of an item, it is a number or a name.
@@ -202,11 +203,29 @@ impl Array {
         T::read(self, start, count).map_err(Error::bad_input)
     }
 
-    /// Reads it, or a window of it, into a new buffer without passing through the guest. For workloads.
+    /// Reads it, or a window of it, into a new buffer of `f64` without passing through the guest. For workloads.
     ///
     /// The first axis gives the buffer's rows and all others its columns; a vector is one row.
     pub fn load(&self, window: Option<Window>) -> Result<Buffer> {
-        array_io::load(&self.raw, window.map(Into::into)).map(Buffer::from_raw).map_err(Error::bad_input)
+        self.load_as(window)
+    }
+
+    /// As [`Self::load`], for any type of buffer. Values are converted as for a [`Value`].
+    pub fn load_as<T: compute::Element>(&self, window: Option<Window>) -> Result<Buffer<T>> {
+        array_io::load_as(&self.raw, window.map(Into::into), T::KIND)
+            .map(Buffer::from_raw)
+            .map_err(Error::bad_input)
+    }
+
+    /// As [`Self::load_as`], for this range of its first axis. That is how an array too large for one buffer is worked through.
+    pub fn load_rows<T: compute::Element>(&self, rows: Range<usize>) -> Result<Buffer<T>> {
+        self.load_as(Some(match &self.shape[..] {
+            [_, row @ ..] if !row.is_empty() => {
+                let columns = row.iter().fold(1_usize, |columns, &side| columns.saturating_mul(side));
+                Window { row: rows.start, column: 0, rows: rows.len(), columns }
+            }
+            _ => Window { row: 0, column: rows.start, rows: 1, columns: rows.len() },
+        }))
     }
 
     /// As [`Self::load`], for a bit mask: NaN where a value has any of `bits` set or is blank, and 0 elsewhere.
@@ -218,7 +237,7 @@ impl Array {
     }
 }
 
-/// What values can be read as, whatever their [`Element`].
+/// What values can be read as, whatever their [`Element`]: `u8`, `i32`, `i64`, [`f16`](crate::f16), `f32`, `f64` or `String`.
 pub trait Value: sealed::Value {}
 
 mod sealed {
@@ -244,6 +263,22 @@ impl sealed::Value for i64 {
         host::read_integers(&array.raw, start, count)
     }
 }
+
+macro_rules! packed {
+    ($($type:ty),*) => {$(
+        /// A float is rounded to the nearest. A value that an integer cannot hold exactly is an error.
+        impl Value for $type {}
+
+        impl sealed::Value for $type {
+            fn read(array: &Array, start: u64, count: u64) -> Result<Vec<Self>, String> {
+                let element = <Self as compute::sealed::Element>::STORED;
+                host::read_packed(&array.raw, start, count, element).map(|bytes| bytemuck::pod_collect_to_vec(&bytes))
+            }
+        }
+    )*};
+}
+
+packed!(u8, i32, f16, f32);
 
 /// Numbers are spelled out.
 impl Value for String {}

@@ -1,19 +1,22 @@
 //! Launching the workload's CUDA kernels.
 
 use super::{Buffer, Element};
-use crate::bindings::tallyho::workload::kernels::{self, Argument};
+use crate::{
+    bindings::tallyho::workload::kernels::{self, Argument, Operand},
+    f16,
+};
 
 /// Whether this worker has a GPU, so that kernels can be launched.
 pub fn has_gpu() -> bool {
     kernels::available()
 }
 
-/// A number that a kernel takes by value: `i32`, `u32`, `i64`, `u64`, `f32` or `f64`.
+/// A number that a kernel takes by value: `i32`, `u32`, `i64`, `u64`, [`f16`](crate::f16), `f32` or `f64`.
 pub trait Value: sealed::Value {}
 
 mod sealed {
     pub trait Value {
-        fn argument(self) -> super::Argument<'static>;
+        fn operand(self) -> super::Operand<'static>;
     }
 }
 
@@ -21,16 +24,24 @@ macro_rules! values {
     ($($type:ty => $kind:ident),*) => {$(
         impl Value for $type {}
         impl sealed::Value for $type {
-            fn argument(self) -> Argument<'static> {
-                Argument::$kind(self)
+            fn operand(self) -> Operand<'static> {
+                Operand::Plain(Argument::$kind(self))
             }
         }
     )*};
 }
 values!(i32 => Int32, u32 => Uint32, i64 => Int64, u64 => Uint64, f32 => Float32, f64 => Float64);
 
-/// One call of an `extern "C"` kernel. Arguments are given in the order of its parameters, and the host
-/// checks them against those.
+impl Value for f16 {}
+
+impl sealed::Value for f16 {
+    fn operand(self) -> Operand<'static> {
+        Operand::Bytes(self.to_le_bytes().into())
+    }
+}
+
+/// One call of a kernel that is `extern "C"`, or one of its source's [instances](crate::CudaSource::with_instances). Arguments are
+/// given in the order of its parameters, and the host checks them against those.
 ///
 /// ```no_run
 /// # use tallyho_sdk::compute::{Buffer, Launch};
@@ -45,7 +56,7 @@ pub struct Launch<'a> {
     grid: [u32; 3],
     block: [u32; 3],
     shared_bytes: u32,
-    arguments: Vec<Argument<'a>>,
+    arguments: Vec<Operand<'a>>,
 }
 
 impl<'a> Launch<'a> {
@@ -61,25 +72,31 @@ impl<'a> Launch<'a> {
 
     /// A pointer through which the kernel only reads.
     pub fn input<T: Element>(self, buffer: &'a Buffer<T>) -> Self {
-        self.with(Argument::Input(buffer.raw()))
+        self.with(Operand::Plain(Argument::Input(buffer.raw())))
     }
 
     /// A pointer through which the kernel may read and write.
     pub fn output<T: Element>(self, buffer: &'a mut Buffer<T>) -> Self {
-        self.with(Argument::Output(buffer.raw()))
+        self.with(Operand::Plain(Argument::Output(buffer.raw())))
     }
 
     /// A number.
     pub fn value(self, value: impl Value) -> Self {
-        self.with(value.argument())
+        self.with(value.operand())
+    }
+
+    /// A plain struct of numbers. Give it `#[repr(C)]` and `#[derive(Clone, Copy, bytemuck::NoUninit)]`, the kernel's fields in
+    /// their order, and fields of its own for any padding. The host checks only its size.
+    pub fn structure(self, value: impl bytemuck::NoUninit) -> Self {
+        self.with(Operand::Bytes(bytemuck::bytes_of(&value).into()))
     }
 
     /// Queues the kernel after those before it, without waiting for it.
     pub fn start(self) {
-        kernels::launch(self.kernel, self.grid.into(), self.block.into(), self.shared_bytes, &self.arguments);
+        kernels::start(self.kernel, self.grid.into(), self.block.into(), self.shared_bytes, &self.arguments);
     }
 
-    fn with(mut self, argument: Argument<'a>) -> Self {
+    fn with(mut self, argument: Operand<'a>) -> Self {
         self.arguments.push(argument);
         self
     }

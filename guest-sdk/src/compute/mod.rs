@@ -1,5 +1,5 @@
 //! Buffers that the host holds, and two ways to compute on them: the workload's own CUDA kernels
-//! ([`Launch`]) and the host's tuned CPU operators ([`Formula`]).
+//! ([`Launch`]) and the host's tuned CPU operators ([`Formula`], [`Matrix`]).
 //!
 //! The host moves a buffer to where it is needed and leaves it there, so the two mix freely. A call that
 //! the host cannot carry out (misuse, no memory, a device fault) fails the attempt with the cause, which
@@ -7,20 +7,29 @@
 
 mod formula;
 mod launch;
+mod matrix;
 
 use std::{marker::PhantomData, ops::Range};
 
 pub use formula::{Formula, Gram, Moments, Plane};
 pub use launch::{Launch, Value, has_gpu};
+pub use matrix::Matrix;
 
-use crate::bindings::tallyho::workload::{buffers, operators};
+use crate::{
+    bindings::tallyho::{
+        checks::arrays,
+        workload::{buffers, operators},
+    },
+    f16,
+};
 
-/// What a [`Buffer`] can hold: `u8`, `i32`, `f32` or `f64`.
+/// What a [`Buffer`] can hold: `u8`, `i32`, `i64`, [`f16`](crate::f16), `f32` or `f64`.
 pub trait Element: sealed::Element {}
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Element: bytemuck::Pod {
-        const KIND: super::buffers::Element;
+        const KIND: super::buffers::Number;
+        const STORED: super::arrays::Element;
     }
 }
 
@@ -28,13 +37,15 @@ macro_rules! elements {
     ($($type:ty => $kind:ident),*) => {$(
         impl Element for $type {}
         impl sealed::Element for $type {
-            const KIND: buffers::Element = buffers::Element::$kind;
+            const KIND: buffers::Number = buffers::Number::$kind;
+            const STORED: arrays::Element = arrays::Element::$kind;
         }
     )*};
 }
-elements!(u8 => Uint8, i32 => Int32, f32 => Float32, f64 => Float64);
+elements!(u8 => Uint8, i32 => Int32, i64 => Int64, f16 => Float16, f32 => Float32, f64 => Float64);
 
-/// A dense row-major matrix outside the guest's memory. It ends with its attempt, so keep none for the next item.
+/// A dense row-major matrix outside the guest's memory. It ends with its attempt, unless it was made for
+/// something [`Prepared`](crate::Prepared).
 pub struct Buffer<T: Element = f64> {
     raw: buffers::Buffer,
     shape: (usize, usize),
@@ -44,7 +55,7 @@ pub struct Buffer<T: Element = f64> {
 impl<T: Element> Buffer<T> {
     /// Neither side may be 0. Takes no memory until it is used.
     pub fn zeros(rows: usize, columns: usize) -> Self {
-        let raw = buffers::Buffer::new(T::KIND, rows as u32, columns as u32);
+        let raw = buffers::create(T::KIND, rows as u32, columns as u32);
         Self { raw, shape: (rows, columns), element: PhantomData }
     }
 
@@ -105,6 +116,10 @@ impl<T: Element> Buffer<T> {
     pub(crate) fn from_raw(raw: buffers::Buffer) -> Self {
         let (rows, columns) = raw.shape();
         Self { raw, shape: (rows as usize, columns as usize), element: PhantomData }
+    }
+
+    pub(crate) fn into_raw(self) -> buffers::Buffer {
+        self.raw
     }
 
     pub(crate) fn raw(&self) -> &buffers::Buffer {

@@ -1,5 +1,5 @@
-# `tallyho test` runs each item on the CPU, and compares its record with the one given here.
-# Where there is a GPU it runs the item there too, and compares the records and the outputs.
+# `tallyho test` runs each item on the CPU, and compares its record with the one given here. Then one worker runs it
+# twice on the CPU, and twice on a GPU or the emulator, and the records and the outputs must be the same each time.
 # Paths of inputs are relative to this file. `tolerance` is relative, and 1e-9 by default.
 - name: values are doubled
   item: {values: [1, 2, 3.5]}

@@ -1,8 +1,8 @@
-// NVRTC compiles this file on the machine that has the GPU. It has no standard headers.
+#include "common.cuh"
 
-extern "C" __global__ void scale(const double* input, double* output, double gain, unsigned count) {
-    unsigned at = blockIdx.x * blockDim.x + threadIdx.x;
+extern "C" __global__ void scale(const __half* input, float* output, float gain, uint32_t count) {
+    uint32_t at = thread_index();
     if (at < count) {
-        output[at] = input[at] * gain;
+        output[at] = __half2float(input[at]) * gain;
     }
 }

@@ -12,6 +12,8 @@ pub struct BufferId(pub(super) u64);
 
 pub(super) struct Buffer {
     pub layout: Layout,
+    /// It outlasts its attempt.
+    pub is_kept: bool,
     bytes: usize,
     host: Option<Block>,
     device: Option<Allocation>,
@@ -26,12 +28,14 @@ enum Side {
 }
 
 impl Buffer {
-    pub fn new(layout: Layout) -> Result<Self> {
+    pub fn new(layout: Layout, is_kept: bool) -> Result<Self> {
         const LIMIT: usize = 1 << 46;
         let values = layout.rows.checked_mul(layout.columns);
         match values.and_then(|values| values.checked_mul(layout.element.bytes())) {
             Some(0) => Err(Error::Misuse(format!("a buffer of {layout} would be empty"))),
-            Some(bytes @ ..LIMIT) => Ok(Self { layout, bytes, host: None, device: None, ahead: None }),
+            Some(bytes @ ..LIMIT) => {
+                Ok(Self { layout, is_kept, bytes, host: None, device: None, ahead: None })
+            }
             _ => Err(Error::Misuse(format!("a buffer of {layout} is larger than any memory"))),
         }
     }
@@ -50,7 +54,12 @@ impl Buffer {
     }
 
     /// Makes the device's copy current.
-    pub fn on_device(&mut self, gpu: &mut dyn Gpu, written: bool) -> Result<(Allocation, Element)> {
+    pub fn on_device(
+        &mut self,
+        pool: &mut Pool,
+        gpu: &mut dyn Gpu,
+        written: bool,
+    ) -> Result<(Allocation, Element)> {
         let allocation = match self.device {
             Some(allocation) => allocation,
             None => *self.device.insert(gpu.allocate(self.bytes)?),
@@ -58,6 +67,11 @@ impl Buffer {
         if self.ahead == Some(Side::Host) {
             gpu.upload(self.values()?, allocation)?;
             self.ahead = None;
+            // Every worker of a node would hold its own for the whole run.
+            if let Some(block) = self.host.take_if(|_| self.is_kept) {
+                pool.discard(block);
+                self.ahead = Some(Side::Device);
+            }
         }
         if written {
             self.ahead = Some(Side::Device);

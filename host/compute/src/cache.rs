@@ -47,6 +47,17 @@ impl Cache {
         &self.folder
     }
 
+    /// A folder inside it, for what must be files of their own. It is made, and nobody but this user can write to it.
+    pub fn subfolder(&self, name: &str) -> Result<PathBuf, String> {
+        let folder = std::path::absolute(self.folder.join(name)).map_err(|error| self.trouble(&error))?;
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        match made.and_then(|()| fs::metadata(&folder)) {
+            Ok(found) if is_ours_alone(&found) => Ok(folder),
+            Ok(_) => Err(format!("others can write to {}", folder.display())),
+            Err(error) => Err(self.trouble(&error)),
+        }
+    }
+
     /// Says why entries cannot be added, if they cannot.
     pub fn probe(&self) -> Result<(), String> {
         self.new_entry().map(drop).map_err(|error| self.trouble(&error))
@@ -57,9 +68,7 @@ impl Cache {
         // Opening anything but a regular file could block.
         fs::symlink_metadata(self.entry(key)).ok().filter(Metadata::is_file)?;
         let mut file = File::open(self.entry(key)).ok()?;
-        file.metadata()
-            .ok()
-            .filter(|found| found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0)?;
+        file.metadata().ok().filter(is_ours_alone)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
         let crc = bytes.split_off(bytes.len().checked_sub(4)?);
@@ -106,6 +115,10 @@ impl Cache {
             }
         }
     }
+}
+
+fn is_ours_alone(found: &Metadata) -> bool {
+    found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0
 }
 
 fn checksum(key: Key, code: &[u8]) -> [u8; 4] {

@@ -32,7 +32,7 @@ pub struct Span {
 }
 
 /// One argument of a kernel. `B` names a buffer.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Argument<B> {
     /// A pointer through which the kernel only reads.
     Input(B),
@@ -44,6 +44,8 @@ pub enum Argument<B> {
     U64(u64),
     F32(f32),
     F64(f64),
+    /// A structure by value, which a `__half` is too.
+    Bytes(Vec<u8>),
 }
 
 impl<B> Argument<B> {
@@ -58,6 +60,7 @@ impl<B> Argument<B> {
             Self::U64(value) => Argument::U64(value),
             Self::F32(value) => Argument::F32(value),
             Self::F64(value) => Argument::F64(value),
+            Self::Bytes(bytes) => Argument::Bytes(bytes),
         })
     }
 }

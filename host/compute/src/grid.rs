@@ -1,6 +1,6 @@
 //! Reads a cut-out of a buffer, or a sample of it.
 
-use crate::{BufferId, Compute, Element, Error, Result, Scalar};
+use crate::{BufferId, Compute, Error, Result, Scalar, with_scalar};
 
 /// The most values in a grid, which no quota counts: 128 MiB.
 const LIMIT: u64 = 1 << 24;
@@ -31,20 +31,10 @@ impl Compute {
             let (rows, columns) = (rows.count, columns.count);
             return Err(Error::Misuse(format!("a grid may have {LIMIT} values, not {rows}×{columns}")));
         }
-        match self.layout(id)?.element {
-            Element::U8 => self.gather::<u8>(id, rows, columns),
-            Element::I32 => self.gather::<i32>(id, rows, columns),
-            Element::F32 => self.gather::<f32>(id, rows, columns),
-            Element::F64 => self.gather::<f64>(id, rows, columns),
-        }
+        with_scalar!(self.layout(id)?.element, T => self.gather::<T>(id, rows, columns))
     }
 
-    fn gather<T: Scalar + Into<f64>>(
-        &mut self,
-        id: BufferId,
-        rows: Series,
-        columns: Series,
-    ) -> Result<Vec<f64>> {
+    fn gather<T: Scalar>(&mut self, id: BufferId, rows: Series, columns: Series) -> Result<Vec<f64>> {
         let (layout, isa) = (self.layout(id)?, self.isa);
         let inside: Vec<usize> = columns.inside(layout.columns).flatten().collect();
         let columns: Vec<usize> =
@@ -63,7 +53,7 @@ impl Compute {
         }
         for values in rows.inside(layout.rows).map(row) {
             grid.extend(
-                columns.iter().map(|&column| values.get(column).map_or(f64::NAN, |&value| value.into())),
+                columns.iter().map(|&column| values.get(column).map_or(f64::NAN, |&value| value.to_float())),
             );
         }
         Ok(grid)
@@ -73,7 +63,7 @@ impl Compute {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Layout;
+    use crate::{Element, Layout};
 
     #[test]
     fn a_grid_is_missing_outside_the_buffer_and_has_a_limit() {

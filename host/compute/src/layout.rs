@@ -2,45 +2,68 @@
 
 use std::{fmt, ops::Range};
 
+use half::f16;
+
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     U8,
     I32,
+    I64,
+    F16,
     F32,
     F64,
 }
 
+/// Evaluates an expression in which `$scalar` is the Rust type of an [`Element`].
+#[macro_export]
+macro_rules! with_scalar {
+    ($element:expr, $scalar:ident => $value:expr) => {
+        $crate::with_scalar!(@each $element, $scalar, $value, U8 u8, I32 i32, I64 i64, F16 $crate::f16, F32 f32, F64 f64)
+    };
+    (@each $element:expr, $scalar:ident, $value:expr, $($kind:ident $type:ty),*) => {
+        match $element {
+            $($crate::Element::$kind => {
+                type $scalar = $type;
+                $value
+            })*
+        }
+    };
+}
+
 impl Element {
     pub fn bytes(self) -> usize {
-        match self {
-            Self::U8 => 1,
-            Self::I32 | Self::F32 => 4,
-            Self::F64 => 8,
-        }
+        with_scalar!(self, T => size_of::<T>())
     }
 }
 
 /// The Rust type of an [`Element`].
 pub trait Scalar: bytemuck::Pod {
     const ELEMENT: Element;
+
+    fn to_float(self) -> f64;
 }
 
-impl Scalar for u8 {
-    const ELEMENT: Element = Element::U8;
+macro_rules! scalars {
+    ($($type:ty => $kind:ident, $to_float:expr;)*) => {$(
+        impl Scalar for $type {
+            const ELEMENT: Element = Element::$kind;
+
+            fn to_float(self) -> f64 {
+                $to_float(self)
+            }
+        }
+    )*};
 }
 
-impl Scalar for i32 {
-    const ELEMENT: Element = Element::I32;
-}
-
-impl Scalar for f32 {
-    const ELEMENT: Element = Element::F32;
-}
-
-impl Scalar for f64 {
-    const ELEMENT: Element = Element::F64;
+scalars! {
+    u8 => U8, f64::from;
+    i32 => I32, f64::from;
+    i64 => I64, |value| value as f64;
+    f16 => F16, f64::from;
+    f32 => F32, f64::from;
+    f64 => F64, f64::from;
 }
 
 /// A buffer is a dense row-major matrix. A vector is one row.

@@ -26,6 +26,7 @@ pub use error::Error;
 pub use error::Result;
 pub use gpu::{Allocation, Argument, Gpu, Launch, Span};
 pub use grid::Series;
+pub use half::f16;
 pub use layout::Element;
 pub use layout::Layout;
 pub use layout::Scalar;
@@ -37,6 +38,8 @@ pub struct Compute {
     pool: Pool,
     buffers: BTreeMap<BufferId, Buffer>,
     created: u64,
+    /// Whether the buffers that are created now outlast their attempt.
+    pub keeps_new: bool,
     fault: Option<Error>,
     lacked_gpu_memory: bool,
 }
@@ -50,6 +53,7 @@ impl Compute {
             pool: Pool::new(memory),
             buffers: BTreeMap::new(),
             created: 0,
+            keeps_new: false,
             fault: None,
             lacked_gpu_memory: false,
         }
@@ -78,10 +82,19 @@ impl Compute {
         self.gpu.as_mut().map(|gpu| gpu.end_profile()).unwrap_or_default()
     }
 
-    /// Ends an attempt: no item sees a buffer of another, and a guest that leaks one holds nothing.
+    /// Frees all buffers that are not kept: no item sees one of another, and a guest that leaks one holds nothing.
+    pub fn end_attempt(&mut self) {
+        self.keeps_new = false;
+        self.free_where(|buffer| !buffer.is_kept);
+    }
+
     pub fn free_all(&mut self) {
-        while let Some(&id) = self.buffers.keys().next() {
-            self.free(id);
+        self.free_where(|_| true);
+    }
+
+    fn free_where(&mut self, goes: impl Fn(&Buffer) -> bool) {
+        for (_, buffer) in self.buffers.extract_if(.., |_, buffer| goes(buffer)) {
+            buffer.release(&mut self.pool, self.gpu.as_deref_mut());
         }
     }
 
@@ -92,7 +105,7 @@ impl Compute {
             return Err(Error::Misuse(format!("an attempt may hold at most {LIMIT} buffers at once")));
         }
         self.created += 1;
-        self.buffers.insert(BufferId(self.created), Buffer::new(layout)?);
+        self.buffers.insert(BufferId(self.created), Buffer::new(layout, self.keeps_new)?);
         Ok(BufferId(self.created))
     }
 
@@ -124,9 +137,10 @@ impl Compute {
             let kernel = &launch.kernel;
             return Err(Error::Misuse(format!("the kernel {kernel:?} cannot be launched on a CPU")));
         };
-        let mut place = |id, written| self.buffers.get_mut(&id).ok_or_else(gone)?.on_device(gpu, written);
+        let mut place =
+            |id, written| self.buffers.get_mut(&id).ok_or_else(gone)?.on_device(&mut self.pool, gpu, written);
         let placed =
-            arguments.iter().map(|argument| argument.try_map(&mut place)).collect::<Result<Vec<_>>>();
+            arguments.iter().map(|argument| argument.clone().try_map(&mut place)).collect::<Result<Vec<_>>>();
         let launched = placed.and_then(|arguments| gpu.launch(launch, &arguments));
         self.note_fault(launched)
     }
@@ -158,7 +172,7 @@ impl Compute {
 }
 
 fn gone() -> Error {
-    Error::Misuse("a buffer of an earlier item was used; buffers end with their attempt".into())
+    Error::Misuse("a buffer of an earlier item was used; only those that are made while preparing outlast their attempt".into())
 }
 
 /// Settings for a property test that tries the same cases every time.

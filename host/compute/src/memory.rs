@@ -70,6 +70,11 @@ impl Pool {
         Ok(block)
     }
 
+    /// For a block whose size is not likely to be asked for again.
+    pub fn discard(&mut self, block: Block) {
+        self.in_use -= block.bytes();
+    }
+
     pub fn give_back(&mut self, block: Block) {
         self.in_use -= block.bytes();
         if block.bytes() >= WORTH_KEEPING {

@@ -93,6 +93,28 @@ fn a_buffer_moves_only_after_the_other_side_was_written() {
 }
 
 #[test]
+fn a_kept_buffer_is_uploaded_once_and_then_takes_no_host_memory() {
+    let calls = Calls::default();
+    // There is room for one buffer on the host.
+    let mut compute =
+        Compute::new(Some(Box::new(Notebook { calls: calls.clone(), ..Notebook::default() })), 8);
+    compute.keeps_new = true;
+    let kept = compute.create(PAIR).unwrap();
+    compute.values_mut::<u8>(kept).unwrap().fill(7);
+    for _ in 0..2 {
+        compute.end_attempt();
+        let output = compute.create(PAIR).unwrap();
+        compute.launch(&kernel("add"), &[Argument::Input(kept), Argument::Output(output)]).unwrap();
+        assert_eq!(compute.values::<u8>(output).unwrap(), [1, 1]);
+    }
+    compute.end_attempt();
+    assert_eq!(*calls.lock().unwrap(), ["upload", "download", "release", "download", "release"]);
+    assert_eq!(compute.values::<u8>(kept).unwrap(), [7, 7]);
+    compute.free_all();
+    assert!(compute.layout(kept).is_err());
+}
+
+#[test]
 fn a_device_fault_marks_the_worker() {
     let mut compute = Compute::new(Some(Box::new(Notebook::default())), 1 << 30);
     let buffer = compute.create(PAIR).unwrap();
@@ -115,7 +137,7 @@ fn misuse_is_an_error_that_leaves_the_worker_fit() {
         (compute.create(Layout { rows: 0, ..PAIR }).unwrap_err(), "would be empty"),
         (compute.create(Layout { rows: usize::MAX, ..PAIR }).unwrap_err(), "larger than any memory"),
     ];
-    compute.free_all();
+    compute.end_attempt();
     errors.push((compute.values::<u8>(buffer).unwrap_err(), "an earlier item"));
     for (error, cause) in errors {
         assert!(error.to_string().contains(cause), "{error}");

@@ -24,6 +24,10 @@ pub struct Access {
     granted: HashSet<PathBuf>,
     /// The folder that it may write into.
     staging: Option<PathBuf>,
+    /// The inputs of all items, which are among `inputs` too.
+    common: Vec<Input>,
+    /// What is prepared serves other items, so it must owe nothing to this one.
+    pub(crate) is_preparing: bool,
     missed_input: Cell<bool>,
     has_written: Cell<bool>,
 }
@@ -49,8 +53,8 @@ impl Access {
         Self { inputs: inputs.to_vec(), ..Self::default() }
     }
 
-    pub fn for_item(inputs: &[Input], staging: &Path) -> Self {
-        Self { staging: Some(staging.to_owned()), ..Self::for_plan(inputs) }
+    pub fn for_item(inputs: &[Input], common: &[Input], staging: &Path) -> Self {
+        Self { staging: Some(staging.to_owned()), common: common.to_vec(), ..Self::for_plan(inputs) }
     }
 
     pub fn for_validator(inputs: &[Input], run_dir: &Path, outcome: &Outcome) -> Self {
@@ -62,8 +66,11 @@ impl Access {
         Self { outputs, ..Self::for_plan(inputs) }
     }
 
-    pub fn for_finalizer(run_dir: &Path, staging: &Path) -> Self {
-        Self { outputs: Outputs::All { run_dir: run_dir.to_owned() }, ..Self::for_item(&[], staging) }
+    pub fn for_finalizer(run_dir: &Path, common: &[Input], staging: &Path) -> Self {
+        Self {
+            outputs: Outputs::All { run_dir: run_dir.to_owned() },
+            ..Self::for_item(common, common, staging)
+        }
     }
 
     pub fn for_run(run_dir: &Path) -> Self {
@@ -99,6 +106,12 @@ impl Access {
             let fields = self.inputs.iter().map(|input| input.field.as_str().into());
             return Err(format!("{} is not a declared input ({})", quoted(name), choices(fields)));
         };
+        if self.is_preparing && self.common.iter().all(|input| input.path != *path) {
+            return Err(format!(
+                "{} is one item's input; a preparation reads only the files among the options",
+                quoted(name)
+            ));
+        }
         let metadata = rustix::fs::access(path, rustix::fs::Access::READ_OK)
             .map_err(io::Error::from)
             .and_then(|()| fs::metadata(path));
@@ -126,6 +139,9 @@ impl Access {
     pub fn writable(&self, name: &str) -> Result<PathBuf, ItemError> {
         let refuse = |cause: &str| cannot_write(name, cause);
         let staging = self.staging.as_ref().ok_or_else(|| refuse("validators and plans may only read"))?;
+        if self.is_preparing {
+            return Err(refuse("a preparation serves all items, and may only read"));
+        }
         if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
             return Err(refuse("a name is a relative path without `.` or `..`"));
         }

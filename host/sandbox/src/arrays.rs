@@ -3,11 +3,12 @@
 use std::{fs::File, ops::Range, sync::Arc};
 
 use tallyho_compute::{
-    self, BufferId, Layout,
+    self, BufferId, Layout, Scalar,
     arrays::{
-        self, Array, ArrayFile, Element, Format, NewArray, ReadError, Selector, Values, Window, WriteError,
-        Writer,
+        self, Array, ArrayFile, Element, Format, NewArray, ReadError, Sample, Selector, Values, Window,
+        WriteError, Writer,
     },
+    with_scalar,
 };
 use tallyho_core::model::{Code, ItemError, Problem};
 use wasmtime::{
@@ -19,7 +20,10 @@ use self::bindings::tallyho::{
     checks::arrays::{self as wit, Part, Summary},
     workload::array_io,
 };
-use crate::{Source, State, access::cannot_write, devices::item_error};
+use crate::{
+    Source, State, access::cannot_write, compute::bindings::tallyho::workload::buffers::Number,
+    devices::item_error,
+};
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -93,23 +97,45 @@ impl State {
         })
     }
 
+    fn read_bytes_of<T: Sample>(&mut self, array: &wit::Array, range: Range<u64>) -> Reply<Vec<u8>> {
+        self.read_elements(
+            array,
+            |_| range,
+            |array, range| Ok(bytemuck::cast_slice(&array.read::<T>(range)?).to_vec()),
+        )
+    }
+
+    /// The array as the writers take it, with its values where they are.
+    fn new_array<'a>(&'a mut self, array: &'a array_io::NewArray) -> Result<NewArray<'a>> {
+        let array_io::NewArray { name, shape, element, values, header } = array;
+        let values = match values {
+            array_io::Values::Buffer(handle) => {
+                let (id, compute) = (*self.table.get(handle)?, self.compute()?);
+                let held = compute.layout(id).map_err(item_error)?.element;
+                with_scalar!(held, T => compute.values::<T>(id).map(Values::from)).map_err(item_error)?
+            }
+            array_io::Values::Floats(values) => Values::F64(values),
+            array_io::Values::Integers(values) => Values::I64(values),
+            array_io::Values::Texts(values) => Values::Texts(values),
+        };
+        Ok(NewArray { name, shape, element: (*element).into(), values, header })
+    }
+
     fn create_output(&self, name: &str) -> Result<File, ItemError> {
         File::create(self.access.writable(name)?).map_err(|error| cannot_write(name, error))
     }
 
-    fn load_with(
+    fn load_with<T: Scalar>(
         &mut self,
         view: &wit::Array,
         window: Option<array_io::Window>,
-        fill: impl FnOnce(&Array, &Window, &mut [f64]) -> Result<(), ReadError>,
+        fill: impl FnOnce(&Array, &Window, &mut [T]) -> Result<(), ReadError>,
     ) -> Reply<Resource<BufferId>> {
         self.with_array("arrays.load", view, |state, array| {
             let window = matrix_window(&view.shape, window);
             let [rows, columns] = or_reply!(array.check_window(&window));
             let compute = state.compute()?;
-            let id = compute
-                .create(Layout { element: tallyho_compute::Element::F64, rows, columns })
-                .map_err(item_error)?;
+            let id = compute.create(Layout { element: T::ELEMENT, rows, columns }).map_err(item_error)?;
             if let Err(error) = fill(array, &window, compute.values_mut(id).map_err(item_error)?) {
                 compute.free(id);
                 return Ok(Err(error.to_string()));
@@ -170,6 +196,25 @@ impl wit::Host for State {
         self.read_elements(&array, |_| span(start, count), Array::read)
     }
 
+    fn read_packed(
+        &mut self,
+        array: wit::Array,
+        start: u64,
+        count: u64,
+        element: wit::Element,
+    ) -> Reply<Vec<u8>> {
+        let read = match element.into() {
+            Element::U8 => Self::read_bytes_of::<u8>,
+            Element::I32 => Self::read_bytes_of::<i32>,
+            Element::I64 => Self::read_bytes_of::<i64>,
+            Element::F16 => Self::read_bytes_of::<tallyho_compute::f16>,
+            Element::F32 => Self::read_bytes_of::<f32>,
+            Element::F64 => Self::read_bytes_of::<f64>,
+            other => return Ok(Err(format!("values are not read as {other}"))),
+        };
+        read(self, &array, span(start, count))
+    }
+
     fn read_texts(&mut self, array: wit::Array, start: u64, count: u64) -> Reply<Vec<String>> {
         self.read_elements(&array, |_| span(start, count), Array::read_text)
     }
@@ -177,7 +222,16 @@ impl wit::Host for State {
 
 impl array_io::Host for State {
     fn load(&mut self, array: wit::Array, window: Option<array_io::Window>) -> Reply<Resource<BufferId>> {
-        self.load_with(&array, window, Array::read_window)
+        self.load_as(array, window, Number::Float64)
+    }
+
+    fn load_as(
+        &mut self,
+        array: wit::Array,
+        window: Option<array_io::Window>,
+        number: Number,
+    ) -> Reply<Resource<BufferId>> {
+        with_scalar!(number.into(), T => self.load_with(&array, window, Array::read_window::<T>))
     }
 
     fn load_mask(
@@ -186,7 +240,7 @@ impl array_io::Host for State {
         window: Option<array_io::Window>,
         bits: u64,
     ) -> Reply<Resource<BufferId>> {
-        self.load_with(&array, window, |array, window, out| {
+        self.load_with(&array, window, |array, window, out: &mut [f64]| {
             // The integers are read into the buffer's own memory, and replaced there.
             array.read_window::<i64>(window, bytemuck::cast_slice_mut(out))?;
             for slot in out {
@@ -202,26 +256,27 @@ impl array_io::Host for State {
             let failed = |error: WriteError| cannot_write(&name, error);
             let format = Format::of(&name).map_err(failed)?;
             let mut writer = Writer::new(state.create_output(&name)?, format);
-            for array_io::NewArray { name, shape, element, values, header } in &arrays {
-                let values = match values {
-                    array_io::Values::Buffer(handle) => {
-                        let id = *state.table.get(handle)?;
-                        let compute = state.compute()?;
-                        match compute.layout(id).map_err(item_error)?.element {
-                            tallyho_compute::Element::U8 => compute.values(id).map(Values::Bytes),
-                            _ => compute.values(id).map(Values::Floats),
-                        }
-                        .map_err(item_error)?
-                    }
-                    array_io::Values::Floats(values) => Values::Floats(values),
-                    array_io::Values::Integers(values) => Values::Integers(values),
-                    array_io::Values::Texts(values) => Values::Texts(values),
-                };
-                writer
-                    .push(NewArray { name, shape, element: (*element).into(), values, header })
-                    .map_err(failed)?;
+            for array in &arrays {
+                writer.push(state.new_array(array)?).map_err(failed)?;
             }
             Ok(writer.finish().map_err(failed)?)
+        })
+    }
+
+    fn append(&mut self, name: String, rows: array_io::NewArray) -> Result<()> {
+        self.host_call("arrays.append", |state| {
+            if Format::of(&name).ok() != Some(Format::Npy) {
+                return Err(cannot_write(&name, "rows can be appended only to a .npy file").into());
+            }
+            let file = File::options()
+                .create(true)
+                .truncate(false)
+                .read(true)
+                .write(true)
+                .open(state.access.writable(&name)?);
+            let file = file.map_err(|error| cannot_write(&name, error))?;
+            Ok(arrays::append_rows(&file, state.new_array(&rows)?)
+                .map_err(|error| cannot_write(&name, error))?)
         })
     }
 

@@ -8,16 +8,18 @@ wasmtime::component::bindgen!({
             import tallyho:checks/diagnostics@1.1.0;
             import tallyho:checks/files@1.1.0;
             import tallyho:checks/whole-run@1.1.0;
-            import tallyho:workload/outcomes@0.1.0;
-            import tallyho:workload/outputs@0.1.0;
-            import tallyho:workload/phases@0.1.0;
+            import tallyho:workload/outcomes@0.1.1;
+            import tallyho:workload/outputs@0.1.1;
+            import tallyho:workload/phases@0.1.1;
+            import tallyho:workload/preparation@0.1.1;
             export tallyho:checks/validator@1.1.0;
             export tallyho:checks/parameters@1.1.0;
             export tallyho:checks/run-validator@1.1.0;
             export tallyho:checks/rule-reader@1.1.0;
-            export tallyho:workload/workload@0.1.0;
-            export tallyho:workload/plan@0.1.0;
-            export tallyho:workload/finalize@0.1.0;
+            export tallyho:workload/workload@0.1.1;
+            export tallyho:workload/setup@0.1.1;
+            export tallyho:workload/plan@0.1.1;
+            export tallyho:workload/finalize@0.1.1;
         }
     ",
     world: "tallyho:host/glue",
@@ -31,7 +33,7 @@ pub use self::tallyho::{
         whole_run,
     },
     workload::{
-        outcomes, outputs, phases,
+        outcomes, outputs, phases, preparation,
         types::{self, Failure, Task},
     },
 };
@@ -45,6 +47,14 @@ pub use exports::tallyho::{
     workload::{
         finalize,
         plan::{self, PlannedItem},
-        workload::{self, CudaSource, Description},
+        setup,
+        workload::{self, Description},
     },
 };
+
+impl Failure {
+    pub fn message(self) -> String {
+        let (Self::BadInput(message) | Self::Other(message)) = self;
+        message
+    }
+}

@@ -26,10 +26,10 @@ pub fn link(linker: &mut Linker<State>) -> Result<()> {
 }
 
 impl State {
-    /// The worker's buffers. No other guest has any.
+    /// Only workers and finalizers have buffers.
     pub(super) fn compute(&mut self) -> Result<&mut compute::Compute> {
         let Some(compute) = &mut self.compute else {
-            wasmtime::bail!("buffers can be used only while an item runs, not to plan, judge or finalize")
+            wasmtime::bail!("buffers can be used only to run an item or to finalize, not to plan or judge")
         };
         if self.spans.profiling() && compute.profiled_since.is_none() {
             let started = compute.backend.start_profile(*compute.profiled_since.insert(Instant::now()));
@@ -86,19 +86,36 @@ fn planes(indices: Vec<u32>) -> Vec<cpu::Plane> {
     indices.into_iter().map(|index| index as usize).collect()
 }
 
-impl buffers::Host for State {}
+impl From<buffers::Number> for Element {
+    fn from(number: buffers::Number) -> Self {
+        match number {
+            buffers::Number::Uint8 => Self::U8,
+            buffers::Number::Int32 => Self::I32,
+            buffers::Number::Int64 => Self::I64,
+            buffers::Number::Float16 => Self::F16,
+            buffers::Number::Float32 => Self::F32,
+            buffers::Number::Float64 => Self::F64,
+        }
+    }
+}
+
+impl buffers::Host for State {
+    fn create(&mut self, number: buffers::Number, rows: u32, columns: u32) -> Result<Resource<BufferId>> {
+        let layout = Layout { element: number.into(), rows: rows as usize, columns: columns as usize };
+        let id = self.compute()?.create(layout).map_err(item_error)?;
+        Ok(self.table.push(id)?)
+    }
+}
 
 impl buffers::HostBuffer for State {
     fn new(&mut self, element: buffers::Element, rows: u32, columns: u32) -> Result<Resource<BufferId>> {
-        let element = match element {
-            buffers::Element::Uint8 => Element::U8,
-            buffers::Element::Int32 => Element::I32,
-            buffers::Element::Float32 => Element::F32,
-            buffers::Element::Float64 => Element::F64,
+        let number = match element {
+            buffers::Element::Uint8 => buffers::Number::Uint8,
+            buffers::Element::Int32 => buffers::Number::Int32,
+            buffers::Element::Float32 => buffers::Number::Float32,
+            buffers::Element::Float64 => buffers::Number::Float64,
         };
-        let layout = Layout { element, rows: rows as usize, columns: columns as usize };
-        let id = self.compute()?.create(layout).map_err(item_error)?;
-        Ok(self.table.push(id)?)
+        buffers::Host::create(self, number, rows, columns)
     }
 
     fn shape(&mut self, buffer: Resource<BufferId>) -> Result<(u32, u32)> {
@@ -156,8 +173,29 @@ impl kernels::Host for State {
         shared_bytes: u32,
         arguments: Vec<kernels::Argument>,
     ) -> Result<()> {
+        self.start(
+            kernel,
+            grid,
+            block,
+            shared_bytes,
+            arguments.into_iter().map(kernels::Operand::Plain).collect(),
+        )
+    }
+
+    fn start(
+        &mut self,
+        kernel: String,
+        grid: (u32, u32, u32),
+        block: (u32, u32, u32),
+        shared_bytes: u32,
+        operands: Vec<kernels::Operand>,
+    ) -> Result<()> {
         use kernels::Argument as Wit;
-        let argument = |argument| {
+        let argument = |operand| {
+            let argument = match operand {
+                kernels::Operand::Plain(argument) => argument,
+                kernels::Operand::Bytes(bytes) => return Ok(Argument::Bytes(bytes)),
+            };
             Ok(match argument {
                 Wit::Input(buffer) => Argument::Input(self.buffer(&buffer)?),
                 Wit::Output(buffer) => Argument::Output(self.buffer(&buffer)?),
@@ -169,7 +207,7 @@ impl kernels::Host for State {
                 Wit::Float64(value) => Argument::F64(value),
             })
         };
-        let arguments: Vec<_> = arguments.into_iter().map(argument).collect::<Result<_>>()?;
+        let arguments: Vec<_> = operands.into_iter().map(argument).collect::<Result<_>>()?;
         let launch = Launch { kernel, grid: grid.into(), block: block.into(), shared_bytes };
         self.computing("kernels.launch", |compute| compute.launch(&launch, &arguments))
     }
@@ -180,6 +218,16 @@ impl kernels::Host for State {
 }
 
 impl operators::Host for State {
+    fn multiply(&mut self, left: operators::Factor, right: operators::Factor) -> Result<Resource<BufferId>> {
+        let factor = |operators::Factor { source, first_row, rows, is_transposed }| -> Result<_> {
+            let rows = first_row as usize..first_row as usize + rows as usize;
+            Ok(cpu::Factor { buffer: self.buffer(&source)?, rows, is_transposed })
+        };
+        let (left, right) = (factor(left)?, factor(right)?);
+        let id = self.computing("operators.multiply", |compute| compute.multiply(&left, &right))?;
+        Ok(self.table.push(id)?)
+    }
+
     fn evaluate(
         &mut self,
         formula: operators::Formula,

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use tallyho_compute as compute;
+use tallyho_compute::{self as compute, Gpu};
 use tallyho_core::model::{ErrorKind, ItemError, Memory};
 use wasmtime::Result;
 
-use crate::{CudaSource, Spans};
+use crate::Spans;
 
 pub fn item_error(error: compute::Error) -> ItemError {
     let kind = match error {
@@ -25,11 +25,8 @@ pub struct Compute {
 }
 
 impl Compute {
-    /// With the one GPU that this process sees, if it has a `share` of that, and else with the CPU alone.
-    pub fn open(share: Option<f64>, memory: Memory, sources: &[CudaSource]) -> anyhow::Result<Self> {
-        let sources = Vec::from_iter(sources.iter().map(|source| (&*source.name, &*source.text)));
-        let gpu = share.map(|share| compute::cuda::open(share, &sources)).transpose()?;
-        Ok(Self { backend: compute::Compute::new(gpu, memory.0 as usize), profiled_since: None })
+    pub fn new(gpu: Option<Box<dyn Gpu>>, memory: Memory) -> Self {
+        Self { backend: compute::Compute::new(gpu, memory.0 as usize), profiled_since: None }
     }
 
     /// Waits for the work that was launched, and collects its spans.
@@ -47,7 +44,7 @@ impl Compute {
     /// A fault that no call has met yet still belongs to this attempt.
     pub fn end_attempt(&mut self, spans: &mut Spans) -> Result<(), ItemError> {
         let finished = self.synchronize(spans);
-        self.backend.free_all();
+        self.backend.end_attempt();
         finished
     }
 

@@ -8,7 +8,7 @@ use wasmparser::{Parser, Payload};
 use crate::{Fault, fault::brief};
 
 pub const VALIDATOR: &str = "tallyho:checks/validator@1.1.0";
-pub const WORKLOAD: &str = "tallyho:workload/workload@0.1.0";
+pub const WORKLOAD: &str = "tallyho:workload/workload@0.1.1";
 
 /// False only for a guest that has no `run-validator`, so that it need not be loaded to find that out.
 pub fn may_judge_runs(bytes: &[u8]) -> bool {
@@ -18,7 +18,7 @@ pub fn may_judge_runs(bytes: &[u8]) -> bool {
 /// The packages that the host links, each with how its compatible versions begin and the version that it has.
 const PACKAGES: [(&str, &str, &str); 8] = [
     ("tallyho:checks", "1.", "1.1.0"),
-    ("tallyho:workload", "0.1.", "0.1.0"),
+    ("tallyho:workload", "0.1.", "0.1.1"),
     ("wasi:cli", "0.2.", "0.2"),
     ("wasi:clocks", "0.2.", "0.2"),
     ("wasi:filesystem", "0.2.", "0.2"),

@@ -1,5 +1,6 @@
 //! A linked component, and the calls that can be made on an instance of it.
 
+use tallyho_compute::driver::nvrtc::Source;
 use wasmtime::{
     Store,
     component::{self, Component, InstancePre, Linker},
@@ -7,7 +8,7 @@ use wasmtime::{
 
 use crate::{
     Compute, Description, Failure, Fault, Finding, PlannedItem, Rules, State, Task,
-    bindings::{finalize, parameters, plan, rule_reader, run_validator, validator, workload},
+    bindings::{finalize, parameters, plan, rule_reader, run_validator, setup, validator, workload},
     format,
 };
 
@@ -18,6 +19,7 @@ pub struct Guest {
     run_validator: Option<run_validator::GuestIndices>,
     rule_reader: Option<rule_reader::GuestIndices>,
     workload: Option<workload::GuestIndices>,
+    setup: Option<setup::GuestIndices>,
     plan: Option<plan::GuestIndices>,
     finalize: Option<finalize::GuestIndices>,
     /// The full names of interfaces, such as `tallyho:checks/files@1.1.0`.
@@ -41,6 +43,7 @@ impl Guest {
             run_validator: run_validator::GuestIndices::new(&linked).ok(),
             rule_reader: rule_reader::GuestIndices::new(&linked).ok(),
             workload: workload::GuestIndices::new(&linked).ok(),
+            setup: setup::GuestIndices::new(&linked).ok(),
             plan: plan::GuestIndices::new(&linked).ok(),
             finalize: finalize::GuestIndices::new(&linked).ok(),
             linked,
@@ -114,6 +117,45 @@ impl Guest {
         instance.call(|store| exports.call_describe(store))
     }
 
+    /// The CUDA sources of its `description`, with their instances.
+    pub fn cuda_sources(
+        &self,
+        instance: &mut Instance,
+        description: &Description,
+    ) -> Result<Vec<Source>, Fault> {
+        let instances = self.ask_setup(instance, Vec::new(), |setup, store| setup.call_instances(store))?;
+        let source = |workload::CudaSource { name, text }: &workload::CudaSource| Source {
+            name: name.clone(),
+            text: text.clone(),
+            instances: instances.iter().filter(|it| it.source == *name).map(|it| it.name.clone()).collect(),
+        };
+        Ok(description.cuda_sources.iter().map(source).collect())
+    }
+
+    pub fn workers_per_gpu(&self, instance: &mut Instance) -> Result<u32, Fault> {
+        self.ask_setup(instance, 1, |setup, store| setup.call_workers_per_gpu(store))
+    }
+
+    pub fn defines(&self, instance: &mut Instance, options: &str) -> Answer<Vec<(String, String)>> {
+        self.ask_setup(instance, Ok(Vec::new()), |setup, store| setup.call_defines(store, options))
+    }
+
+    pub fn check_options(&self, instance: &mut Instance, options: &str) -> Answer<()> {
+        self.ask_setup(instance, Ok(()), |setup, store| setup.call_check_options(store, options))
+    }
+
+    /// A workload without that interface gives the `usual` answer.
+    fn ask_setup<T>(
+        &self,
+        instance: &mut Instance,
+        usual: T,
+        ask: impl FnOnce(setup::Guest, &mut Store<State>) -> wasmtime::Result<T>,
+    ) -> Result<T, Fault> {
+        let Some(setup) = &self.setup else { return Ok(usual) };
+        let exports = self.exports(instance, |store, started| setup.load(store, started))?;
+        instance.call(|store| ask(exports, store))
+    }
+
     pub fn run(&self, instance: &mut Instance, item: &Task) -> Answer<String> {
         let workload = self.required(&self.workload, format::WORKLOAD)?;
         let exports = self.exports(instance, |store, started| workload.load(store, started))?;
@@ -157,7 +199,7 @@ impl Guest {
 }
 
 /// What a workload answered, if it did.
-type Answer<T> = Result<Result<T, Failure>, Fault>;
+pub type Answer<T> = Result<Result<T, Failure>, Fault>;
 
 /// One guest's memory and its state in the host. After a [`Fault`] it must not be called again.
 pub struct Instance {

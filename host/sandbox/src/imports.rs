@@ -1,4 +1,4 @@
-//! The host's side of the interfaces for diagnostics, files, outcomes, outputs and phases.
+//! The host's side of the interfaces for diagnostics, files, outcomes, outputs, phases and preparation.
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -15,7 +15,7 @@ use wasmtime::{
 use crate::{
     Fault, Outcomes, Source, State,
     access::cannot_write,
-    bindings::{Glue, diagnostics, files, outcomes, outputs, phases, types},
+    bindings::{Glue, diagnostics, files, outcomes, outputs, phases, preparation, types},
 };
 
 /// The most bytes that one `read` gives.
@@ -108,5 +108,25 @@ impl phases::Host for State {
         }
         self.spans.leave();
         Ok(())
+    }
+}
+
+impl State {
+    /// Only a worker has anything to keep.
+    fn set_preparing(&mut self, is_preparing: bool) -> Result<()> {
+        if let Some(compute) = &mut self.compute {
+            (self.access.is_preparing, compute.backend.keeps_new) = (is_preparing, is_preparing);
+        }
+        Ok(())
+    }
+}
+
+impl preparation::Host for State {
+    fn enter(&mut self) -> Result<()> {
+        self.set_preparing(true)
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.set_preparing(false)
     }
 }

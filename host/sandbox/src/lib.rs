@@ -22,12 +22,12 @@ mod state;
 mod whole_run;
 
 pub use access::Access;
-pub use bindings::{CudaSource, Description, Failure, Finding, PlannedItem, Rules, Severity, Source, Task};
+pub use bindings::{Description, Failure, Finding, PlannedItem, Rules, Severity, Source, Task};
 pub use devices::Compute;
 pub use engine::Sandbox;
 pub use fault::Fault;
 pub use feed::{Feed, Portion, Said, WholeRun};
 pub use format::may_judge_runs;
-pub use guest::{Guest, Instance};
+pub use guest::{Answer, Guest, Instance};
 pub use spans::Spans;
 pub use state::{Outcomes, State};

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use tallyho_compute::driver::nvtx::Range;
 use tallyho_core::model::{Span, Timings, text};
 
 /// The most spans that one attempt reports. Timings go on adding up after that.
@@ -14,7 +15,7 @@ pub struct Spans {
     start: Instant,
     profiling: bool,
     /// The phases that have been entered and not left.
-    open: Vec<(String, Instant)>,
+    open: Vec<(String, Instant, Range)>,
     timings: Timings,
     phases: Vec<Span>,
     profiled: Vec<Span>,
@@ -53,18 +54,19 @@ impl Spans {
         if self.timings.len().max(self.open.len() + 1) > PHASE_LIMIT {
             wasmtime::bail!("an item may have {PHASE_LIMIT} phases of different names, nested as deep");
         }
-        self.open.push((name, Instant::now()));
+        let range = Range::open(&name);
+        self.open.push((name, Instant::now(), range));
         Ok(())
     }
 
     pub(super) fn leave(&mut self) {
-        let Some((name, entered)) = self.open.pop() else { return };
+        let Some((name, entered, _range)) = self.open.pop() else { return };
         let duration = entered.elapsed();
         if self.phases.len() < SPAN_LIMIT {
             self.phases.push(self.span("phase", &name, entered, duration));
         }
         // Inside another of its name, this time will be counted with that one.
-        if self.open.iter().all(|(outer, _)| *outer != name) {
+        if self.open.iter().all(|(outer, ..)| *outer != name) {
             *self.timings.entry(name).or_default() += duration.as_secs_f64();
         }
     }

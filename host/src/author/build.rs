@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use serde::Deserialize;
 use tallyho_core::model::{Checks, Problem, Refusal};
 
@@ -16,6 +16,7 @@ use super::{
     Language, Project,
     supply::{PYTHON_MODULES, PYTHON_WIT, supply},
     toolchain::{Python, Rust, TARGET},
+    wants,
 };
 use crate::{node::checker::Inspector, protocol::checker::Description};
 
@@ -85,6 +86,25 @@ fn load(project: &Project, bytes: Vec<u8>) -> anyhow::Result<Built> {
 struct CargoArtifact {
     manifest_path: PathBuf,
     filenames: Vec<PathBuf>,
+    target: CargoTarget,
+}
+
+#[derive(Deserialize)]
+struct CargoTarget {
+    name: String,
+}
+
+impl CargoArtifact {
+    fn is_for_guests(&self) -> bool {
+        self.filenames.iter().any(|file| file.iter().any(|folder| folder == TARGET))
+    }
+}
+
+/// The crates that go into the component, each after its depth.
+fn dependencies(project: &Project, rust: &Rust) -> anyhow::Result<String> {
+    let mut cargo = rust.cargo()?;
+    cargo.args(["tree", "--target", TARGET, "--edges", "normal,no-proc-macro", "--prefix", "depth"]);
+    Ok(String::from_utf8(run(cargo.current_dir(&project.folder))?.stdout)?)
 }
 
 fn compile_rust(project: &Project, rust: &Rust) -> anyhow::Result<Vec<u8>> {
@@ -99,22 +119,37 @@ fn compile_rust(project: &Project, rust: &Rust) -> anyhow::Result<Vec<u8>> {
         "--message-format=json-render-diagnostics",
     ]);
     let output = run(cargo.current_dir(&project.folder).stderr(Stdio::inherit()))?;
-    ensure!(output.status.success(), Refusal::new(format!("{} does not compile: see above", project.name)));
+    let artifacts = output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice);
+    let artifacts = Vec::from_iter(artifacts.filter(CargoArtifact::is_for_guests));
+    if !output.status.success() {
+        let is_at_fault = !artifacts.iter().any(|it| it.target.name == "getrandom");
+        let explained =
+            is_at_fault.then(|| dependencies(project, rust).ok().and_then(|tree| wants::randomness(&tree)));
+        bail!(
+            explained
+                .flatten()
+                .unwrap_or_else(|| Refusal::new(format!("{} does not compile: see above", project.name)))
+        );
+    }
 
     let manifest = fs::canonicalize(project.path("Cargo.toml"))?;
-    let artifacts =
-        output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice::<CargoArtifact>);
-    let ours = artifacts.filter(|it| fs::canonicalize(&it.manifest_path).is_ok_and(|path| path == manifest));
+    let ours =
+        artifacts.iter().filter(|it| fs::canonicalize(&it.manifest_path).is_ok_and(|path| path == manifest));
     let Some(module) =
-        ours.flat_map(|it| it.filenames).find(|file| file.extension() == Some("wasm".as_ref()))
+        ours.flat_map(|it| &it.filenames).find(|file| file.extension() == Some("wasm".as_ref()))
     else {
         bail!(
             Refusal::new(format!("cargo made no .wasm file of {}", project.name))
                 .hint("put crate-type = [\"cdylib\"] under [lib] in Cargo.toml")
         );
     };
-    let module = fs::read(&module).with_context(|| format!("cannot read {}", module.display()))?;
+    let module = fs::read(module).with_context(|| format!("cannot read {}", module.display()))?;
     check_imports(&module)?;
+    let crates = artifacts.iter().filter_map(|it| Some((&*it.target.name, it.manifest_path.parent()?)));
+    wants::clocks(&module)?
+        .into_iter()
+        .chain(wants::files(&module, crates))
+        .for_each(|warning| tracing::warn!("{warning}"));
     let encoder = wit_component::ComponentEncoder::default().validate(true).module(&module);
     // What cannot be wrapped cannot be loaded either, and the sandbox says why.
     Ok(encoder.and_then(|mut encoder| encoder.encode()).unwrap_or(module))

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde_json::Value;
+use tallyho_compute::driver::nvrtc;
 use tallyho_core::model::{Checks, Digest, Refusal};
 
 use crate::{
-    intake::{Shape, read_component},
+    intake::{Pinned, Shape, read_component},
     node::checker::Inspector,
     protocol::checker::Interfaces,
 };
@@ -37,6 +38,8 @@ pub struct Inspection {
     pub imports: Vec<String>,
     pub access: Vec<&'static str>,
     pub kernels: Vec<Source>,
+    /// Where there are kernels: how many workers it would have on a GPU.
+    pub workers_per_gpu: Option<u32>,
     pub item_fields: Vec<Field>,
     pub options: Vec<Field>,
     pub record_fields: Vec<Field>,
@@ -61,8 +64,13 @@ pub struct Field {
     pub description: Option<String>,
 }
 
-pub fn inspect(name_or_path: &str) -> anyhow::Result<Inspection> {
-    let bytes = read_component(name_or_path)?;
+/// All that `--trust-kernels` lets onto a GPU.
+pub fn kernel_sources(argument: &str) -> anyhow::Result<Vec<nvrtc::Source>> {
+    Ok(Inspector::new()?.open_workload(Pinned::parse(argument).name, &read_component(argument)?)?.kernels)
+}
+
+pub fn inspect(argument: &str) -> anyhow::Result<Inspection> {
+    let (name_or_path, bytes) = (Pinned::parse(argument).name, read_component(argument)?);
     let mut inspector = Inspector::new()?;
     let vetted = inspector.vet_validator(name_or_path, &bytes, &Checks::default());
     let vetted = vetted.map_err(|problem| Refusal::new(problem.message))?;
@@ -78,6 +86,7 @@ pub fn inspect(name_or_path: &str) -> anyhow::Result<Inspection> {
         access: access(&imports, vetted.is_workload),
         imports,
         kernels: Vec::new(),
+        workers_per_gpu: None,
         item_fields: Vec::new(),
         options: Vec::new(),
         record_fields: vetted.record_schema.as_ref().map(fields).unwrap_or_default(),
@@ -90,6 +99,7 @@ pub fn inspect(name_or_path: &str) -> anyhow::Result<Inspection> {
         }
         if !workload.kernels.is_empty() {
             inspection.access.push("launch its own CUDA kernels, which the sandbox does not confine");
+            inspection.workers_per_gpu = Some(workload.workers_per_gpu.max(1));
         }
         let sources = workload.kernels.into_iter();
         inspection.kernels =

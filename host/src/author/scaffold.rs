@@ -61,6 +61,7 @@ fn files(kind: Kind, language: Language) -> Result<Vec<(&'static str, &'static s
             (".cargo/config.toml", "cargo-config.toml"),
             ("src/lib.rs", "rust-workload/lib.rs"),
             ("src/kernels.cu", "rust-workload/kernels.cu"),
+            ("src/common.cuh", "rust-workload/common.cuh"),
             ("items.yaml", "rust-workload/items.yaml"),
             (examples::FILE, "rust-workload/examples.yaml"),
         ],

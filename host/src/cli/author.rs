@@ -39,7 +39,7 @@ pub enum AuthorCommand {
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
-    /// Build a project, and try its examples.yaml in the sandbox
+    /// Build a project, and try its examples.yaml in the sandbox, with an emulated GPU where there is no other
     #[command(after_help = "Example:\n  tallyho test fit-checks\n\nThe exit code is 1 if a check fails.")]
     Test {
         /// The project's folder
@@ -52,9 +52,12 @@ pub enum AuthorCommand {
     /// Show a component's fields, options and kernels, and what it may access
     #[command(after_help = "Example:\n  tallyho inspect subtract")]
     Inspect {
-        /// A .wasm file, or the name of a bundled workload
+        /// A .wasm file, or the name of a bundled workload; FILE@sha256:HASH takes no other
         #[arg(value_name = "FILE|NAME")]
         component: String,
+        /// Print its CUDA sources, which are what --trust-kernels trusts
+        #[arg(long)]
+        kernels: bool,
         /// Print JSON instead of text
         #[arg(long)]
         json: bool,
@@ -91,8 +94,15 @@ impl AuthorCommand {
                     false => print::test(&checks),
                 }
             }
-            Self::Inspect { component, json: true } => as_json(&author::inspect(&component)?)?,
-            Self::Inspect { component, json: false } => print::inspection(&author::inspect(&component)?),
+            Self::Inspect { component, kernels: true, json } => {
+                let sources = author::kernel_sources(&component)?;
+                match json {
+                    true => as_json(&json!({"format": "tallyho.kernels/1", "sources": sources}))?,
+                    false => print::kernels(&sources),
+                }
+            }
+            Self::Inspect { component, json: true, .. } => as_json(&author::inspect(&component)?)?,
+            Self::Inspect { component, .. } => print::inspection(&author::inspect(&component)?),
             Self::Doctor { json: true } => {
                 as_json(&json!({"format": "tallyho.doctor/1", "checks": author::doctor()?}))?
             }

@@ -14,7 +14,7 @@ pub struct CheckArgs {
     /// A YAML file of rules, for each item and for the whole run
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
-    /// A validator component, named after its file by default; may be repeated
+    /// A validator component, named after its file by default; FILE@sha256:HASH takes no other; may be repeated
     #[arg(long = "validator", value_name = "[NAME=]FILE")]
     validators: Vec<String>,
     /// A parameter for the validators, such as a threshold

@@ -53,6 +53,7 @@ impl WorkArgs {
             item_timeout: self.item_timeout.map(|timeout| timeout.0),
             max_failures: self.max_failures.map(|most| most.0),
             finalize_partial: self.finalize.finalize_partial,
+            skips_finalizer: false,
             grace,
             retries,
             limit,

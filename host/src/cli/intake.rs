@@ -118,6 +118,6 @@ pub struct OptionArgs {
 
 impl OptionArgs {
     pub fn options(&self) -> Options {
-        Options { file: self.options.clone(), json: None, settings: self.set.clone() }
+        Options { file: self.options.clone(), example: None, settings: self.set.clone() }
     }
 }

@@ -9,6 +9,7 @@ mod demo;
 mod devices;
 mod diagnostics;
 mod diff;
+mod emulate;
 mod exec;
 mod flags;
 mod intake;
@@ -115,6 +116,9 @@ enum Command {
     /// Show the devices and workers that a run would use
     #[command(after_help = "Example:\n  tallyho devices --workers-per-gpu 2")]
     Devices(devices::DevicesArgs),
+    /// Run any command with emulated GPUs
+    #[command(after_help = emulate::HELP)]
+    Emulate(emulate::EmulateArgs),
     #[command(flatten)]
     Author(author::AuthorCommand),
     /// Print a completion script for a shell
@@ -152,6 +156,7 @@ impl Command {
             Self::Trace(args) => args.run().map(read),
             Self::Profile(args) => args.run(),
             Self::Devices(args) => run::runtime()?.block_on(args.run()).map(read),
+            Self::Emulate(args) => args.run(),
             Self::Author(command) => return command.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -16,7 +16,7 @@ use crate::run::{Exit, JobRequest, Start};
 
 #[derive(Debug, clap::Args)]
 pub struct RunArgs {
-    /// A bundled workload (subtract, dipoles, minimal) or a .wasm file
+    /// A bundled workload (subtract, dipoles, neighbours, minimal) or a .wasm file; FILE@sha256:HASH takes no other
     workload: String,
     #[command(flatten)]
     start: StartArgs,

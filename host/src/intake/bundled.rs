@@ -18,6 +18,7 @@ macro_rules! workloads {
 const WORKLOADS: &[(&str, &[u8])] = workloads![
     "dipoles",
     "minimal",
+    "neighbours",
     "subtract",
 ];
 

@@ -24,6 +24,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const NOTE_LIMIT: usize = 10;
 
 /// An item on its way, and what has been found wrong with it.
+#[derive(Clone)]
 pub struct Draft {
     pub line: u32,
     pub item: Item,
@@ -267,7 +268,13 @@ impl Collector<'_> {
     fn flush(&mut self) -> anyhow::Result<()> {
         self.batch_bytes = 0;
         let batch = std::mem::take(&mut self.batch);
-        self.target.check(batch, &mut self.notes)?.into_iter().try_for_each(|draft| self.freeze(draft))
+        for draft in self.target.check(batch, &mut self.notes)? {
+            let is_repeated = matches!(self.request.source, Source::Example { is_repeated: true, .. });
+            let id = is_repeated.then(|| ItemId::new(format!("{}-again", draft.item.id))).flatten();
+            let copy = id.map(|id| Draft { item: Item { id, ..draft.item.clone() }, ..draft.clone() });
+            [draft].into_iter().chain(copy).try_for_each(|draft| self.freeze(draft))?;
+        }
+        Ok(())
     }
 
     fn freeze(&mut self, draft: Draft) -> anyhow::Result<()> {

@@ -7,12 +7,13 @@ use std::{
 };
 
 use serde_json::Value;
-use tallyho_core::model::{Input, Object};
+use tallyho_core::model::Input;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Shape;
 use crate::intake::manifest::Fault;
 
+#[derive(Clone)]
 pub struct Resolver {
     /// Where relative paths start.
     pub folder: PathBuf,
@@ -32,8 +33,13 @@ pub struct Found {
 }
 
 impl Resolver {
-    /// Makes the path of each input in `fields` absolute. `noun` is "field" or "column".
-    pub fn resolve(&self, fields: &mut Object, shape: &Shape, noun: &str) -> Found {
+    /// Makes the path of each input in `fields` absolute. `noun` is "field", "column" or "option".
+    pub fn resolve<'a>(
+        &self,
+        fields: impl IntoIterator<Item = (&'a String, &'a mut Value)>,
+        shape: &Shape,
+        noun: &str,
+    ) -> Found {
         let mut found = Found::default();
         for (name, value) in fields {
             self.visit(value, shape.field(name), (noun, name), &mut found);
@@ -45,7 +51,7 @@ impl Resolver {
         match value {
             // It names no file. Where that will not do, a schema or the program says so.
             Value::String(written) if written.is_empty() && self.accepts_folders => {}
-            Value::String(written) if shape.input => match self.locate(written) {
+            Value::String(written) if shape.input => match self.locate(written, noun) {
                 Ok((path, bytes)) => {
                     *written = path.to_string_lossy().into_owned();
                     // One file often serves as two inputs, such as an image and its variance.
@@ -82,7 +88,7 @@ impl Resolver {
     }
 
     /// The absolute path and the size of the file, or the end of a sentence on what is wrong with it.
-    fn locate(&self, written: &str) -> Result<(PathBuf, u64), Fault> {
+    fn locate(&self, written: &str, noun: &str) -> Result<(PathBuf, u64), Fault> {
         let wrong = |cause: &str| Fault::whole(format!("{cause}: {written}"));
         if written.is_empty() {
             return Err(Fault::whole("is not named: the value is empty"));
@@ -91,7 +97,7 @@ impl Resolver {
             Ok(found) => found,
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 let found = respellings(written).find_map(|other| self.stat(&other).ok());
-                found.ok_or_else(|| wrong("does not exist").hint(self.hint(written)))?
+                found.ok_or_else(|| wrong("does not exist").hint(self.hint(written, noun)))?
             }
             Err(error) => return Err(wrong(&format!("cannot be reached ({error})"))),
         };
@@ -119,17 +125,19 @@ impl Resolver {
         fs::metadata(&path).map(|metadata| (path, metadata))
     }
 
-    fn hint(&self, written: &str) -> String {
+    fn hint(&self, written: &str, noun: &str) -> String {
         let Self { folder, folder_role, .. } = self;
+        let relative = format!("paths are relative to {folder_role}, {}", folder.display());
         let hint = match written.as_bytes() {
             _ if written.contains("://") => "inputs are local files; download them first",
             [drive, b':', b'\\' | b'/', ..] if drive.is_ascii_alphabetic() => {
                 "that is a Windows path; write it as this machine sees it"
             }
+            _ if noun == "option" => &relative,
             _ if written.contains('$') => "variables in a manifest are not expanded",
             _ if written.contains('*') => "patterns in a manifest are not expanded; --glob does that",
             _ if Path::new(written).is_absolute() => "with --on-bad-input fail, the other items run anyway",
-            _ => return format!("paths are relative to {folder_role}, {}", folder.display()),
+            _ => &relative,
         };
         hint.to_owned()
     }

@@ -5,6 +5,7 @@
 pub mod bundled;
 mod collector;
 mod comparison;
+mod component;
 mod entries;
 mod faults;
 mod frozen;
@@ -20,15 +21,17 @@ mod workload;
 use std::{collections::BTreeSet, path::PathBuf};
 
 pub use comparison::{Change, Changes, again};
+pub use component::{Pinned, read_component};
 pub use frozen::{FIRST, Frozen};
 pub use options::{Options, parse_setting};
 pub use program::{for_program, with_input_of};
 pub use shape::Shape;
+use tallyho_compute::driver::nvrtc::Sources;
 use tallyho_core::{
     ledger::Run,
     model::{Job, Object, Refusal, StoredSource},
 };
-pub use workload::{for_workload, options_for, read_component};
+pub use workload::{for_workload, kernels_for, options_for};
 
 use crate::intake::manifest::Source;
 
@@ -100,8 +103,8 @@ pub struct Intake {
     pub options: Object,
     /// The workload's bytes.
     pub component: Option<Vec<u8>>,
-    /// The name and text of each CUDA source that has yet to prove that it compiles. Bundled ones have.
-    pub kernels: Vec<(String, String)>,
+    /// The CUDA sources that have yet to prove that they compile. Bundled ones have.
+    pub kernels: Sources,
     pub items: Frozen,
     /// Where the items came from, in the user's words.
     pub origin: String,

@@ -1,19 +1,19 @@
 //! A workload's options, from `--options` and `--set`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tallyho_core::model::{Object, Refusal};
+use tallyho_core::model::{Input, Object, Refusal};
 
-use super::{Shape, faults::Faults, typing};
+use super::{Shape, faults::Faults, inputs::Resolver, typing};
 use crate::intake::manifest::{self, Fault, Fields, Node, find_name};
 
 /// Options as they were given, before the workload's schema has typed them.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub file: Option<PathBuf>,
-    /// In place of a file.
-    pub json: Option<String>,
+    /// In place of a file: an example's JSON, and its project's folder.
+    pub example: Option<(String, PathBuf)>,
     /// `KEY=VALUE`. These override the file.
     pub settings: Vec<String>,
 }
@@ -22,13 +22,32 @@ pub struct Options {
 #[derive(Default)]
 pub(super) struct Typed {
     pub values: Object,
-    places: Vec<(String, String)>,
+    given: Vec<Given>,
+}
+
+struct Given {
+    name: String,
+    place: String,
+    resolver: Resolver,
 }
 
 impl Typed {
     pub fn place(&self, name: Option<&str>) -> &str {
-        let given = self.places.iter().rfind(|(given, _)| Some(given.as_str()) == name);
-        given.map_or("the options", |(_, place)| place)
+        self.given.iter().find(|given| Some(&*given.name) == name).map_or("the options", |given| &given.place)
+    }
+
+    /// Makes the paths of the files among them absolute. Gives those files, and the places and faults of the missing ones.
+    pub fn resolve(&mut self, shape: &Shape, faults: &mut Faults) -> (Vec<Input>, Vec<(String, Fault)>) {
+        let (mut inputs, mut missing) = (Vec::new(), Vec::new());
+        for Given { name, place, resolver } in &self.given {
+            let found =
+                resolver.resolve(self.values.iter_mut().filter(|(key, _)| *key == name), shape, "option");
+            found.faults.into_iter().for_each(|fault| faults.add_first(place, fault));
+            missing.extend(found.missing.into_iter().map(|fault| (place.clone(), fault)));
+            let input = |Input { field, path }| Input { field: format!("options.{field}"), path };
+            inputs.extend(found.inputs.into_iter().map(input));
+        }
+        (inputs, missing)
     }
 }
 
@@ -39,14 +58,22 @@ impl Options {
 
     pub(super) fn typed(&self, shape: &Shape, workload: &str, faults: &mut Faults) -> anyhow::Result<Typed> {
         let mut groups = Vec::new();
-        let file = self.file.as_ref().map(|path| (path.display().to_string(), manifest::read_value(path)));
-        let given = self
-            .json
-            .as_ref()
-            .map(|json| ("options".into(), manifest::parse_json(json, 1).map_err(Into::into)));
-        if let Some((place, node)) = file.or(given) {
+        let file = self.file.as_ref().map(|path| {
+            let folder = if path.is_file() { path.with_file_name("") } else { PathBuf::new() };
+            (path.display().to_string(), manifest::read_value(path), (folder, "the folder of the options"))
+        });
+        let example = self.example.as_ref().map(|(json, folder)| {
+            (
+                "options".into(),
+                manifest::parse_json(json, 1).map_err(Into::into),
+                (folder.clone(), "the project's folder"),
+            )
+        });
+        if let Some((place, node, start)) = file.or(example) {
             match node.and_then(fields) {
-                Ok(fields) => groups.push(fields.into_iter().map(|field| (place.clone(), field)).collect()),
+                Ok(fields) => {
+                    groups.push((fields.into_iter().map(|field| (place.clone(), field)).collect(), start))
+                }
                 Err(error) => faults.add_first(&place, error.downcast()?),
             }
         }
@@ -55,20 +82,27 @@ impl Options {
             let (key, value) = split(setting)?;
             settings.push((format!("--set {setting}"), (key.to_owned(), Node::Cell(value.to_owned()))));
         }
-        groups.push(settings);
+        groups.push((settings, (PathBuf::new(), "the current folder")));
 
         let mut typed = Typed::default();
-        for group in groups {
-            let earlier = typed.places.len();
+        for (group, (folder, folder_role)) in groups {
+            let mut names = Vec::new();
+            let resolver = Resolver {
+                folder: Path::new(".").join(folder).canonicalize()?,
+                folder_role,
+                accepts_folders: false,
+            };
             for (place, (key, node)) in group {
                 let name = find_name(&key, &shape.names).unwrap_or(&key).to_owned();
-                if typed.places[earlier..].iter().any(|(given, _)| *given == name) {
+                if names.contains(&name) {
                     faults.add_first(&place, Fault::whole(format!("the option {name:?} is given twice")));
                 } else if !shape.has(&name) && !takes_any(shape) {
                     faults.add_first(&place, unknown(&name, shape, workload));
                 } else {
                     typed.values.insert(name.clone(), option_value(node, shape.field(&name)));
-                    typed.places.push((name, place));
+                    typed.given.retain(|earlier| earlier.name != name);
+                    names.push(name.clone());
+                    typed.given.push(Given { name, place, resolver: resolver.clone() });
                 }
             }
         }

@@ -67,7 +67,7 @@ pub(super) fn read(program: Program, request: &Request, run: Option<&Run>) -> an
         job: Job::Program(program),
         options: Object::new(),
         component: None,
-        kernels: Vec::new(),
+        kernels: Default::default(),
         items,
         origin,
         source,

@@ -1,15 +1,12 @@
 //! Items for a workload, checked by its schemas and split by its plan.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fs, io,
-    path::Path,
-};
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
+use tallyho_compute::driver::nvrtc::Sources;
 use tallyho_core::{
     ledger::Run,
-    model::{Component, Digest, Item, Job, Object, Refusal, Workload},
+    model::{Component, Digest, Input, Item, Job, Object, Workload},
     rundir,
 };
 use tallyho_sandbox::schema::{Violation, fill_defaults};
@@ -17,6 +14,7 @@ use tallyho_sandbox::schema::{Violation, fill_defaults};
 use super::{
     Intake, Options, Request, Shape,
     collector::{Draft, Notes, Target, collect},
+    component::{Pinned, read_component},
     faults::Faults,
     typing,
 };
@@ -29,30 +27,35 @@ use crate::{
     protocol::checker::{Description, Unplanned},
 };
 
-const COMPONENT_LIMIT: u64 = 1 << 30;
-
 pub fn for_workload(name_or_path: &str, request: &Request, options: &Options) -> anyhow::Result<Intake> {
-    let mut opened = Opened::new(name_or_path, read_component(name_or_path)?)?;
+    let mut opened = Opened::new(Pinned::parse(name_or_path).name, read_component(name_or_path)?)?;
     let mut faults = Faults::new(request.every_fault);
-    let options = opened.options(options, &mut faults)?;
-    opened.read(request, None, options, faults)
+    let chosen = opened.choose(options, request.is_deferred, &mut faults)?;
+    opened.read(request, None, chosen, faults)
 }
 
 pub(super) fn again(run: &Run, workload: &Workload, request: &Request) -> anyhow::Result<Intake> {
-    Opened::stored(run, workload)?.read(
-        request,
-        Some(run),
-        run.spec.options.clone(),
-        Faults::new(request.every_fault),
-    )
+    let chosen =
+        Chosen { options: run.spec.options.clone(), inputs: workload.inputs.clone(), defines: Vec::new() };
+    Opened::stored(run, workload)?.read(request, Some(run), chosen, Faults::new(request.every_fault))
 }
 
 /// The `options` as the run's workload takes them.
 pub fn options_for(run: &Run, workload: &Workload, options: &Options) -> anyhow::Result<Object> {
-    let mut faults = Faults::new(false);
-    let options = Opened::stored(run, workload)?.options(options, &mut faults)?;
-    faults.check()?;
-    Ok(options)
+    Ok(Opened::stored(run, workload)?.choose_or_refuse(options)?.options)
+}
+
+/// What the compiler is given for a workload with these `options`.
+pub fn kernels_for(name: &str, bytes: Vec<u8>, options: &Options) -> anyhow::Result<Sources> {
+    let mut opened = Opened::new(name, bytes)?;
+    Ok(Sources { defines: opened.choose_or_refuse(options)?.defines, files: opened.description.kernels })
+}
+
+/// Options, with what follows from them.
+struct Chosen {
+    options: Object,
+    inputs: Vec<Input>,
+    defines: Vec<(String, String)>,
 }
 
 /// A workload that a checker process has loaded.
@@ -74,25 +77,52 @@ impl<'a> Opened<'a> {
         Self::new(&component.name, rundir::read_component(run.dir.root(), component.sha256)?)
     }
 
-    fn options(&mut self, options: &Options, faults: &mut Faults) -> anyhow::Result<Object> {
+    /// If the run `is_deferred`, the files among the options may be yet to be made.
+    fn choose(
+        &mut self,
+        options: &Options,
+        is_deferred: bool,
+        faults: &mut Faults,
+    ) -> anyhow::Result<Chosen> {
         let shape = Shape::of(&self.description.options_schema);
         let mut options = options.typed(&shape, self.name_or_path, faults)?;
+        // Before the defaults, as a workload must not be able to name a file.
+        let (inputs, missing) = options.resolve(&shape, faults);
+        let is_whole = missing.is_empty();
+        for (place, fault) in missing.into_iter().filter(|_| !is_deferred) {
+            faults.add_first(&place, fault);
+        }
         fill_defaults(&self.description.options_schema, &mut options.values);
         for violation in self.inspector.check_options(&options.values)? {
             let fault = explain(&violation, "option", &options.values, &shape);
             faults.add_first(options.place(violation.pointer.split('/').nth(1)), fault);
         }
-        Ok(options.values)
+        let mut defines = Vec::new();
+        if faults.is_empty() {
+            match self.inspector.configure(&options.values, is_whole.then_some(&inputs))? {
+                Ok(given) => defines = given,
+                Err(cause) => faults.add_first(options.place(None), Fault::whole(cause)),
+            }
+        }
+        Ok(Chosen { options: options.values, inputs, defines })
+    }
+
+    fn choose_or_refuse(&mut self, options: &Options) -> anyhow::Result<Chosen> {
+        let mut faults = Faults::new(false);
+        let chosen = self.choose(options, false, &mut faults)?;
+        faults.check()?;
+        Ok(chosen)
     }
 
     fn read(
         self,
         request: &Request,
         run: Option<&Run>,
-        options: Object,
+        chosen: Chosen,
         faults: Faults,
     ) -> anyhow::Result<Intake> {
         let (Self { name_or_path, bytes, description, inspector }, source) = (self, request.stored());
+        let Chosen { options, inputs, defines } = chosen;
         let mut target = WorkloadTarget {
             shape: Shape::of(&description.entry_schema),
             plans: description.has_plan && faults.is_empty(),
@@ -101,6 +131,7 @@ impl<'a> Opened<'a> {
             name_or_path,
             description: &description,
             options: &options,
+            common: &inputs,
             inspector,
             guesses: HashMap::new(),
         };
@@ -109,36 +140,19 @@ impl<'a> Opened<'a> {
             bundled: bundled::names().filter_map(bundled::get).any(|known| known == bytes),
             has_kernels: !description.kernels.is_empty(),
             has_finalizer: description.has_finalizer,
+            inputs,
+            workers_per_gpu: Some(description.workers_per_gpu)
+                .filter(|&each| each > 1 && !description.kernels.is_empty()),
             component: Component { name: description.name, sha256: Digest::of(&bytes) },
             version: description.version,
         };
-        let unproven = description.kernels.into_iter().filter(|_| !workload.bundled);
-        let kernels = unproven.map(|source| (source.name, source.text)).collect();
+        let kernels = if workload.bundled {
+            Sources::default()
+        } else {
+            Sources { files: description.kernels, defines }
+        };
         let (job, origin) = (Job::Workload(workload), request.source.to_string());
         Ok(Intake { job, options, component: Some(bytes), kernels, items, origin, source, notes })
-    }
-}
-
-/// The bytes of a bundled workload, or of a file.
-pub fn read_component(name_or_path: &str) -> Result<Vec<u8>, Refusal> {
-    if let Some(bytes) = bundled::get(name_or_path) {
-        return Ok(bytes.to_vec());
-    }
-    let path = Path::new(name_or_path);
-    let refuse = |cause: &str| Refusal::new(format!("{name_or_path} {cause}"));
-    match fs::metadata(path) {
-        Ok(folder) if folder.is_dir() => {
-            Err(refuse("is a folder, not a .wasm file").hint("`tallyho build` makes the file from a project"))
-        }
-        Ok(file) if !file.is_file() => Err(refuse("is not a regular file")),
-        Ok(file) if file.len() > COMPONENT_LIMIT => Err(refuse("is over the limit of 1 GiB for a component")),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let names = bundled::names().collect::<Vec<_>>().join(", ");
-            Err(refuse("is not a bundled workload, and no such file exists").hint(format!(
-                "name a .wasm file or one of: {names}; `tallyho exec` runs a program of your own"
-            )))
-        }
-        _ => fs::read(path).map_err(|error| refuse(&format!("cannot be read: {error}"))),
     }
 }
 
@@ -149,6 +163,8 @@ struct WorkloadTarget<'a> {
     description: &'a Description,
     shape: Shape,
     options: &'a Object,
+    /// The files among those.
+    common: &'a [Input],
     /// It has a plan, and options that are fit to be given to it.
     plans: bool,
     inspector: Inspector,
@@ -217,7 +233,13 @@ impl Target for WorkloadTarget<'_> {
                 });
             }
         }
-        if self.plans { self.plan(drafts, notes) } else { Ok(drafts) }
+        if self.plans {
+            drafts = self.plan(drafts, notes)?;
+        }
+        for draft in &mut drafts {
+            draft.item.inputs.extend_from_slice(self.common);
+        }
+        Ok(drafts)
     }
 }
 
@@ -260,8 +282,11 @@ impl WorkloadTarget<'_> {
 
     fn plan(&mut self, drafts: Vec<Draft>, notes: &mut Notes) -> anyhow::Result<Vec<Draft>> {
         let is_sound = |draft: &Draft| draft.flaws.is_empty() && draft.faults.is_empty();
-        let entries: Vec<_> =
-            drafts.iter().filter(|draft| is_sound(draft)).map(|draft| draft.item.clone()).collect();
+        let entry = |Draft { item, .. }: &Draft| Item {
+            inputs: [&item.inputs, self.common].concat(),
+            ..item.clone()
+        };
+        let entries = Vec::from_iter(drafts.iter().filter(|draft| is_sound(draft)).map(entry));
         let mut plans = self.inspector.plan(&entries, self.options)?.into_iter();
         let mut planned = Vec::new();
         for mut draft in drafts {

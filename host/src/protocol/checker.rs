@@ -4,7 +4,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tallyho_core::model::{Case, Checks, Code, Component, Digest, Item, Object, Problem, RunVerdict, Shared};
+use tallyho_compute::driver::nvrtc::Source;
+use tallyho_core::model::{
+    Case, Checks, Code, Component, Digest, Input, Item, Object, Problem, RunVerdict, Shared,
+};
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope<R> {
@@ -25,6 +28,8 @@ pub enum Request {
     VetSchema,
     /// Answer: `Vec<Violation>`.
     CheckOptions(Object),
+    /// With the files among the options, unless those are yet to be made. Answer: [`Configured`].
+    Configure { options: Object, inputs: Option<Vec<Input>> },
     /// Answer: `Vec<Violation>`.
     CheckEntry(Object),
     /// Answer: [`Planned`].
@@ -85,18 +90,15 @@ pub struct Description {
     pub version: String,
     pub entry_schema: Value,
     pub options_schema: Value,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<Source>,
+    pub workers_per_gpu: u32,
     pub has_plan: bool,
     pub has_finalizer: bool,
     pub interfaces: Interfaces,
 }
 
-/// A file of CUDA C.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kernel {
-    pub name: String,
-    pub text: String,
-}
+/// The defines of the workload's kernels, or why it refuses its options.
+pub type Configured = Result<Vec<(String, String)>, String>;
 
 /// Full names with versions, such as `tallyho:checks/files@1.1.0`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -181,6 +183,8 @@ pub struct Finalization {
     pub run_dir: PathBuf,
     pub workload: Component,
     pub options: Object,
+    /// The files among those.
+    pub inputs: Vec<Input>,
     pub outcomes: PathBuf,
     /// Some items are not among the outcomes.
     pub partial: bool,

@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tallyho_compute::driver::{Gpu, Unavailable, Version};
+use tallyho_compute::driver::{Gpu, Unavailable, Version, nvrtc::Sources};
 use tallyho_core::model::{Device, Memory, Portion};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ pub enum Question {
     /// Answered by `Result<(), String>`.
     Health(String),
     /// Answered by `Result<Vec<KernelUse>, KernelFault>`.
-    Kernels { sources: Vec<(String, String)>, capability: Version },
+    Kernels { sources: Sources, capability: Version },
 }
 
 /// What one process sees.

@@ -14,11 +14,15 @@ use tallyho_core::{
 };
 
 use super::{origins, rules};
-use crate::{coordinator::TermPlan, intake, node::checker::Inspector};
+use crate::{
+    coordinator::TermPlan,
+    intake::{self, Pinned},
+    node::checker::Inspector,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CheckChanges {
-    /// Each `FILE` or `NAME=FILE`.
+    /// Each `FILE` or `NAME=FILE`, which may be pinned.
     pub validators: Vec<String>,
     /// Each `KEY=VALUE`.
     pub validator_set: Vec<String>,
@@ -46,10 +50,11 @@ impl CheckChanges {
         }
         let (mut inspector, mut given) = (Inspector::new()?, Vec::new());
         for argument in &self.validators {
-            let (name, path) = name_and_path(argument)?;
+            let pinned = Pinned::parse(argument);
+            let (name, path) = name_and_path(pinned.name)?;
             let at = checks.validators.iter().position(|validator| validator.name == name);
             // In a new run, only NAME= replaces the workload's own validator.
-            if given.contains(&name) || (at.is_some() && plan.kind == TermKind::Run && path == argument) {
+            if given.contains(&name) || (at.is_some() && plan.kind == TermKind::Run && path == pinned.name) {
                 let refusal =
                     Refusal::new(format!("--validator {argument}: there is already one named {name:?}"));
                 return Err(refusal.hint("give it a name of its own: --validator NAME=FILE").into());
@@ -60,6 +65,7 @@ impl CheckChanges {
                 return Err(Refusal::new(format!("--validator: {path} is a folder")).hint(hint).into());
             }
             let bytes = read("--validator", Path::new(path))?;
+            pinned.check(Digest::of(&bytes))?;
             if vet && let Err(problem) = inspector.vet_validator(name, &bytes, checks) {
                 return Err(Refusal::new(format!("{}: {}", problem.code, problem.message)).into());
             }

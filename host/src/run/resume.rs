@@ -7,7 +7,7 @@ use std::{
 
 use tallyho_core::{
     ledger::Run,
-    model::{Digest, ItemIndex, Job, Refusal, Versions, event::TermKind, text},
+    model::{Digest, Input, ItemIndex, Job, Refusal, Versions, event::TermKind, text},
 };
 
 use super::{
@@ -110,7 +110,13 @@ impl Resume {
     }
 
     fn runner(&self, run: &Run, Planned { plan, needs, .. }: &Planned) -> anyhow::Result<TermRunner> {
-        let runner = TermRunner::choose(&run.spec.job, &plan.settings, due(run, plan) > 0, &self.launcher)?;
+        let has_work = due(run, plan) > 0;
+        let mut common = run.workload().into_iter().flat_map(|workload| &workload.inputs);
+        if let Some(Input { field, path }) = common.find(|input| has_work && !input.path.is_file()) {
+            let message = format!("every item reads {field}, and its file is not there: {}", path.display());
+            return Err(Refusal::new(message).hint("put it back, and resume").into());
+        }
+        let runner = TermRunner::choose(&run.spec.job, &plan.settings, has_work, &self.launcher)?;
         runner.check_needs(needs)?;
         Ok(runner)
     }

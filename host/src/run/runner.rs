@@ -2,6 +2,7 @@
 
 use std::io;
 
+use tallyho_compute::driver::nvrtc::Sources;
 use tallyho_core::{
     ledger::Run,
     model::{DeviceChoice, Job, Refusal, Settings},
@@ -71,7 +72,7 @@ impl TermRunner {
     }
 
     /// Refuses CUDA sources that do not compile, where the GPU is at hand to say for what.
-    pub fn vet_kernels(&self, sources: Vec<(String, String)>) -> Result<(), Refusal> {
+    pub fn vet_kernels(&self, sources: Sources) -> Result<(), Refusal> {
         match &self.launcher {
             Launcher::Local(node) => self.runtime.block_on(device::vet_kernels(sources, node)),
             Launcher::Slurm(_) | Launcher::Lent { .. } => Ok(()),

@@ -18,6 +18,7 @@ pub struct Work {
     pub hash_inputs: bool,
     pub trust_kernels: bool,
     pub finalize_partial: bool,
+    pub skips_finalizer: bool,
     pub profile_first: Option<u32>,
     /// Check everything, and write nothing.
     pub dry_run: bool,
@@ -80,6 +81,9 @@ impl Work {
         settings.trust_kernels |= self.trust_kernels;
         (plan.limit, plan.profile_first, plan.finalize) =
             (self.limit, self.profile_first, finalize(self.finalize_partial, job)?);
+        if self.skips_finalizer {
+            plan.finalize = Finalize::Never;
+        }
         Ok(())
     }
 }

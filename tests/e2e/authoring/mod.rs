@@ -6,7 +6,7 @@ mod tutorials;
 
 use std::{env, path::Path, process::Command};
 
-use crate::support::{BINARY, Finish, Finished, Scratch, checkout, tools};
+use crate::support::{BINARY, Finish, Finished, Scratch, tools};
 
 /// `program`, as an author with `tallyho` and both toolchains installed would run it.
 fn as_author(scratch: &Scratch, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -26,8 +26,7 @@ fn as_author(scratch: &Scratch, program: impl AsRef<std::ffi::OsStr>) -> Command
 
 /// Runs a line of shell as an author, with no GPU or with an emulated one.
 fn shell(scratch: &Scratch, gpu: bool, line: &str) -> Finished {
-    let mut command =
-        as_author(scratch, if gpu { checkout().join("tests/emulate-gpus") } else { "env".into() });
-    command.args(if gpu { &["1", "--"][..] } else { &["CUDA_VISIBLE_DEVICES="] });
+    let mut command = as_author(scratch, if gpu { BINARY } else { "env" });
+    command.args(if gpu { &["emulate", "1", "--"][..] } else { &["CUDA_VISIBLE_DEVICES="] });
     command.args(["bash", "-c", line]).finish().into()
 }

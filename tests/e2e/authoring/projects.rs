@@ -15,7 +15,10 @@ fn edit(scratch: &Scratch, name: &str, from: &str, to: &str) {
 fn a_new_workload_runs_anywhere_and_test_finds_what_is_wrong_with_its_kernel() {
     let scratch = Scratch::new();
     let (cpu, gpu) = (|line: &str| shell(&scratch, false, line), |line: &str| shell(&scratch, true, line));
-    cpu("tallyho new gain --kind workload && tallyho test gain").exits(0).says("skipped GPU results");
+    let tested = cpu("tallyho new gain --kind workload && tallyho test gain").exits(0);
+    tested
+        .says("ok      values are doubled: the GPU agrees with the CPU (emulated)")
+        .says("7 passed, 0 failed, 0 skipped");
     cpu("tallyho run gain/gain.wasm gain/items.yaml --out cpu").exits(0);
     gpu("tallyho run gain/gain.wasm gain/items.yaml --out gpu --device cuda --trust-kernels").exits(0);
     for (run, kind) in [("cpu", "cpu"), ("gpu", "cuda")] {
@@ -29,10 +32,53 @@ fn a_new_workload_runs_anywhere_and_test_finds_what_is_wrong_with_its_kernel() {
     let tested = gpu("tallyho test gain").exits(1).says("scale: ").says("registers, 0 bytes spilled");
     tested.says("record.sum is 13.0, not 14").says(r#"scaled.txt: line 1 is "7", not "2""#);
 
+    edit(&scratch, "gain/src/kernels.cu", "output[count - 1 - at]", r#"asm("pmevent 1;"); output[at]"#);
+    cpu("tallyho test gain").exits(1).says("skipped the gain is an option: the GPU agrees").says("pmevent");
+
     edit(&scratch, "gain/src/kernels.cu", "* gain;", "* gian;");
     let report: Value = serde_json::from_str(&gpu("tallyho test gain --json").exits(1).stdout).unwrap();
     assert_eq!((&report["passed"], &report["checks"][0]["status"]), (&false.into(), &"failed".into()));
     assert!(report["checks"][0]["details"][0].as_str().unwrap().contains("kernels.cu(6)"), "{report}");
+}
+
+#[test]
+fn test_finds_a_workload_that_fails_or_differs_the_second_time() {
+    let scratch = Scratch::new();
+    shell(&scratch, false, "tallyho new tired --kind workload").exits(0);
+    let counting = r#"static CALLS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+        let is_second = CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 2 == 1;
+        outputs::write("second.txt", is_second.to_string());
+        if is_second && options.gain < 0.0 { return Err(Error::new("worn out")); }
+        let scale = if"#;
+    edit(&scratch, "tired/src/lib.rs", "let scale = if", counting);
+    let tested = shell(&scratch, false, "tallyho test tired").exits(1);
+    let tested = tested.says(r#"the second time in one worker, second.txt: line 1 is "true", not "false""#);
+    tested.says("the second time in one worker, the item failed (guest): worn out");
+}
+
+#[test]
+fn a_dependency_that_wants_randomness_a_clock_or_files_is_named() {
+    let scratch = Scratch::new();
+    let run = |line: &str| shell(&scratch, false, line);
+    run("tallyho new needy").exits(0);
+    let manifest = "[package]\nname = 'helper'\nedition = '2024'\n[dependencies]\n";
+    scratch.write("needy/helper/Cargo.toml", manifest);
+    scratch.write(
+        "needy/helper/src/lib.rs",
+        "#[inline(never)] pub fn age() -> f64 { std::time::Instant::now().elapsed().as_secs_f64() }
+         #[inline(never)] pub fn size() -> f64 { std::fs::read(\"table\").unwrap().len() as f64 }",
+    );
+    edit(&scratch, "needy/Cargo.toml", "[dependencies]", "[dependencies]\nhelper = { path = 'helper' }");
+    assert!(!run("tallyho build needy").exits(0).stderr.contains("the crate"));
+    edit(&scratch, "needy/src/lib.rs", "unwrap_or(2.0)", "unwrap_or_else(|| helper::size() + helper::age())");
+    let built = run("tallyho build needy")
+        .exits(0)
+        .says("the crate helper reads the clock, which panics in the sandbox, in helper::age");
+    built.says("the crate helper opens files, which in the sandbox fails");
+    scratch.write("needy/helper/Cargo.toml", format!("{manifest}getrandom = '0.4'"));
+    run("tallyho build needy")
+        .exits(2)
+        .says("helper wants the system's randomness (needy → helper → getrandom)");
 }
 
 #[test]

@@ -65,8 +65,8 @@ fn buffers_are_reused_but_never_show_old_contents() {
 }
 
 #[test]
-fn a_transfer_longer_than_the_pinned_memory_arrives_whole() {
-    let (machine, count) = (Machine::new("1"), 1_700_001_u64);
+fn a_long_transfer_is_shared_by_threads_arrives_whole_and_never_spins() {
+    let (machine, count) = (Machine::new("1 --calls calls"), 2_700_001_u64);
     let arguments = json!([{"ramp": count}, {"zeros": count}, {"i32": count}]);
     machine
         .launch(
@@ -79,6 +79,9 @@ fn a_transfer_longer_than_the_pinned_memory_arrives_whole() {
         buffer(&machine.outcomes()[0], 1),
         [(0..count).map(|at| at * (at % 1000)).sum::<u64>() as f64]
     );
+    let threads = std::thread::available_parallelism().unwrap().get().min(2);
+    assert_eq!([machine.calls("cuMemHostAlloc"), machine.calls("spin")], [threads, 0]);
+    assert!(machine.calls("cuEventSynchronize") > 0 && machine.calls("cuStreamSynchronize") > 0);
 }
 
 #[test]
@@ -89,12 +92,20 @@ fn a_compile_error_names_the_line() {
 }
 
 #[test]
-fn a_kernel_cannot_read_the_users_files() {
+fn machine_code_is_loaded_cached_and_launched_as_ptx_is() {
     let machine = Machine::new("1");
-    let private = machine.scratch.write("private.txt", "the_private_word\n");
-    let finished = machine.launch(&format!("#include {private:?}\n{KERNELS}"), &[sound_item()], "");
-    let finished = finished.says("kernels.cu(1)").says("can include no file");
-    assert!(!format!("{finished:?}").contains("the_private_word"));
+    let mismatch = json!({"kernel": "takes_floats", "arguments": [{"values": [1]}]});
+    // Machine code does not tell the emulator the line, so this shows which of the two it was given.
+    let wild = json!({"kernel": "poke", "arguments": [{"zeros": 1}, {"u64": 1}]});
+    for _compiled_and_then_cached in 0..2 {
+        let _ = std::fs::remove_dir_all(machine.scratch.path("run"));
+        let items = [sound_item(), mismatch.clone(), wild.clone()];
+        machine.launch_with("TALLYHO_CUBIN=1 TALLYHO_CACHE=cache", KERNELS, &items, "").exits(1);
+        let outcomes = machine.outcomes();
+        assert_eq!(buffer(&outcomes[0], 0), [2.0, 4.0, 6.0]);
+        assert_failed(&outcomes[1], "guest", &["takes a pointer to float"]);
+        assert_failed(&outcomes[2], "device", &["`st.global.u64`, in thread"]);
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{KERNELS, Machine, assert_failed, buffer, place_of};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
 
 const INSTRUCTIONS: &str = include_str!("instructions.cu");
 
@@ -18,6 +19,36 @@ fn a_removed_barrier_is_caught() {
     let (write, read) = (place_of("tile[threadIdx.x] =", KERNELS), place_of("sum += tile", KERNELS));
     for outcome in &outcomes[1..] {
         assert_failed(outcome, "device", &["a race in shared memory", &write, &read]);
+    }
+}
+
+#[test]
+fn races_in_global_memory_are_caught_and_sound_sharing_is_not() {
+    const SOURCE: &str = include_str!("races.cu");
+    let item = |kernel| json!({"kernel": kernel, "blocks": 3, "threads": 64, "arguments": [{"ramp": 192}, {"zeros": 2}]});
+    let racing = [
+        ("sum_plainly", "wrote these bytes", "*out += values"),
+        ("shift_in_place", "read these bytes", "values[INDEX + 1]"),
+        ("shift_by_a_block", "of block 0 read", "values[INDEX + 64]"),
+        ("use_the_sum_too_soon", "of block 0 ", "= *out"),
+        ("overwrite_a_byte", "of block 0 wrote", "values[0] = 7.5"),
+    ];
+    let sound = [
+        ("sum_atomically", 18336.0),
+        ("all_raise_a_flag", 1.0),
+        ("swap_after_a_barrier", 63.0),
+        ("greatest_by_exchange", 191.0),
+        ("last_block_sums", 18336.0),
+    ];
+    let machine = Machine::new("1");
+    let kernels = racing.iter().map(|case| case.0).chain(sound.iter().map(|case| case.0));
+    machine.launch(SOURCE, &Vec::from_iter(kernels.map(item)), "").exits(1);
+    let outcomes = machine.outcomes();
+    for (outcome, (_, what, line)) in outcomes.iter().zip(racing) {
+        assert_failed(outcome, "device", &["a race in global memory", what, &place_of(line, SOURCE)]);
+    }
+    for (outcome, (kernel, result)) in outcomes[racing.len()..].iter().zip(sound) {
+        assert_eq!(buffer(outcome, 1)[0], result, "{kernel}");
     }
 }
 
@@ -114,4 +145,17 @@ fn uuids_are_stable_for_a_host_and_differ_between_hosts() {
         std::collections::BTreeSet::from_iter([first, second].concat().iter().map(|uuid| &uuid[..12])).len(),
         4
     );
+}
+
+#[test]
+fn a_mistaken_emulation_is_refused_and_the_checkouts_script_runs_the_command() {
+    let scratch = Scratch::new();
+    scratch.tallyho("emulate 2 --fault 2:ecc -- true").exits(2).says("there is no card 2");
+    scratch.tallyho("emulate 2 --fault 0:melts -- true").exits(2).says("lists the kinds");
+    scratch.tallyho("emulate 1 -- no-such-program").exits(2).says("cannot run no-such-program");
+    scratch.tallyho("emulate 1 -- sh -c 'exit 7'").exits(7);
+    let mut script = scratch.program(checkout().join("tests/emulate-gpus"));
+    Finished::from(script.args(["3", "--", BINARY, "devices"]).finish())
+        .exits(0)
+        .says("on 3 GPUs (Emulated GPU)");
 }

@@ -3,28 +3,26 @@
 mod dispatch;
 mod emulator;
 mod faults;
+mod general;
+mod headers;
 mod placement;
+mod profiling;
 
-use std::{fs, process::Command, sync::LazyLock};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
+use crate::support::{BINARY, Finish, Finished, Scratch, build_guest};
 
 const KERNELS: &str = include_str!("kernels.cu");
 
 /// The workload in `launcher/`.
-static LAUNCHER: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut build = Command::new(checkout().join("workloads/cargo"));
-    build.args(["build", "--target", "wasm32-unknown-unknown", "-p", "launcher"]);
-    Finished::from(build.finish()).exits(0);
-    fs::read(checkout().join("target/guests/wasm32-unknown-unknown/release/launcher.wasm")).unwrap()
-});
+static LAUNCHER: LazyLock<Vec<u8>> = LazyLock::new(|| build_guest("launcher"));
 
 /// A folder on a machine with emulated GPUs.
 struct Machine {
     scratch: Scratch,
-    /// The arguments of `tests/emulate-gpus`.
+    /// The arguments of `tallyho emulate`.
     gpus: String,
 }
 
@@ -38,8 +36,8 @@ impl Machine {
         let words = shlex::split(line).unwrap();
         let (variables, arguments) =
             words.split_at(words.iter().take_while(|word| word.contains('=')).count());
-        let mut command = self.scratch.program(checkout().join("tests/emulate-gpus"));
-        command.env_remove("CUDA_VISIBLE_DEVICES").args(self.gpus.split(' ')).args(["--", "env"]);
+        let mut command = self.scratch.command(&format!("emulate {} -- env", self.gpus));
+        command.env_remove("CUDA_VISIBLE_DEVICES");
         command.args(variables).arg(BINARY).args(arguments).finish().into()
     }
 
@@ -65,9 +63,13 @@ impl Machine {
 
     /// Runs `items` with the kernels of `source` into the folder `run`.
     fn launch(&self, source: &str, items: &[Value], flags: &str) -> Finished {
+        self.launch_with("", source, items, flags)
+    }
+
+    fn launch_with(&self, variables: &str, source: &str, items: &[Value], flags: &str) -> Finished {
         self.prepare(source, items);
         self.tallyho(&format!(
-            "run launcher.wasm items.jsonl --out run --device cuda --trust-kernels {flags}"
+            "{variables} run launcher.wasm items.jsonl --out run --device cuda --trust-kernels {flags}"
         ))
     }
 

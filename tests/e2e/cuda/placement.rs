@@ -120,8 +120,8 @@ fn the_driver_is_loaded_before_a_toolkits_stub() {
             .success()
     );
     let stubbed = r#"sh -c 'LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH exec "$0" devices --device cuda'"#;
-    let mut command = machine.scratch.program(crate::support::checkout().join("tests/emulate-gpus"));
-    command.args(["1", "--"]).args(shlex::split(stubbed).unwrap()).arg(crate::support::BINARY);
+    let mut command = machine.scratch.command("emulate 1 --");
+    command.args(shlex::split(stubbed).unwrap()).arg(crate::support::BINARY);
     crate::support::Finished::from(command.finish()).exits(0).says("Emulated GPU");
 }
 

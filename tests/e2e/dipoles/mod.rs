@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     arrays::{passes, script},
-    support::{BINARY, Finish, Finished, Scratch, checkout, shared_data},
+    support::{Finish, Finished, Scratch, shared_data},
 };
 
 #[track_caller]
@@ -25,8 +25,7 @@ fn on_cpu(scratch: &Scratch, flags: &str) -> Finished {
 }
 
 fn on_gpu(scratch: &Scratch, emulator: &str) -> Finished {
-    let mut command = scratch.program(checkout().join("tests/emulate-gpus"));
-    command.args(emulator.split(' ')).args(["--", BINARY]);
+    let mut command = scratch.emulated(emulator);
     command.args("run dipoles inputs.jsonl --out run --device cuda".split(' ')).finish().into()
 }
 

@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{assert_failed, exec, python, with_items};
-use crate::support::{BINARY, Finish, Finished, Scratch, checkout};
+use crate::support::{Finish, Finished, Scratch};
 
 fn on_gpus(scratch: &Scratch, count: &str, arguments: &str) -> Finished {
-    let mut command = scratch.program(checkout().join("tests/emulate-gpus"));
-    command.args([count, "--", BINARY]).args(shlex::split(arguments).unwrap());
-    command.finish().into()
+    scratch.emulated(count).args(shlex::split(arguments).unwrap()).finish().into()
 }
 
 #[test]
@@ -26,8 +24,8 @@ fn an_item_sees_only_its_own_gpus() {
         let uuids = outcome["devices"].as_array().unwrap().iter().map(|gpu| gpu["uuid"].as_str().unwrap());
         let indices = outcome["record"]["visible"].as_str().unwrap();
         assert!(["0,1", "2,3"].contains(&indices), "{indices}");
-        let mut devices = scratch.program(checkout().join("tests/emulate-gpus"));
-        devices.env("CUDA_VISIBLE_DEVICES", indices).args(["4", "--", BINARY, "devices"]);
+        let mut devices = scratch.emulated("4");
+        devices.env("CUDA_VISIBLE_DEVICES", indices).arg("devices");
         let listed = Finished::from(devices.finish()).stdout;
         assert!(uuids.clone().all(|uuid| listed.contains(uuid)), "{listed}");
         all.extend(uuids.map(str::to_owned));

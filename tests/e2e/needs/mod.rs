@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Scratch, checkout};
+use crate::support::Scratch;
 
 /// A folder with `use.py`, and these rows as `items.jsonl`.
 fn with_rows(rows: impl IntoIterator<Item = Value>) -> Scratch {
@@ -19,10 +19,10 @@ fn with_rows(rows: impl IntoIterator<Item = Value>) -> Scratch {
     scratch
 }
 
-/// `tallyho` with `arguments`, under `tests/emulate-gpus` with its own.
+/// `tallyho` with `arguments`, under `tallyho emulate` with its own.
 fn on_gpus(scratch: &Scratch, gpus: &str, arguments: &str) -> Command {
-    let mut command = scratch.program(checkout().join("tests/emulate-gpus"));
-    command.args(gpus.split(' ')).args(["--", BINARY]).args(shlex::split(arguments).unwrap());
+    let mut command = scratch.emulated(gpus);
+    command.args(shlex::split(arguments).unwrap());
     command
 }
 

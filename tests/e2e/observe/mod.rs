@@ -14,7 +14,7 @@ use std::fs;
 use serde_json::Value;
 pub use trace::assert_trace_pairs;
 
-use crate::support::{BINARY, Finished, Running, Scratch, checkout, wait_until};
+use crate::support::{Finished, Running, Scratch, wait_until};
 
 /// For a program's body: waits until the file `gate` exists.
 const GATE: &str = "while [ ! -e gate ]; do sleep 0.02; done";
@@ -42,11 +42,9 @@ fn begin(scratch: &Scratch, flags: &str, attempts: usize) -> Running {
     run
 }
 
-/// `gpus` are the arguments of `tests/emulate-gpus`.
+/// `gpus` are the arguments of `tallyho emulate`.
 fn on_gpus(scratch: &Scratch, gpus: &str, arguments: &str) -> Finished {
-    let mut command = scratch.program(checkout().join("tests/emulate-gpus"));
-    command.env_remove("CUDA_VISIBLE_DEVICES").args(gpus.split(' ')).args(["--", BINARY]);
-    Running::start(command.args(arguments.split(' '))).wait()
+    Running::start(scratch.emulated(gpus).args(arguments.split(' '))).wait()
 }
 
 #[track_caller]

@@ -90,8 +90,8 @@ fn what_could_never_run_is_refused_before_any_folder_exists() {
     scratch.write("schema.json", r#"{"type": "thing"}"#);
     for (arguments, cause) in [
         ("cut.wasm", "truncated"),
-        ("next.wasm", "supports tallyho:workload@0.1.0"),
-        ("plain.wasm", "must export tallyho:workload/workload@0.1.0"),
+        ("next.wasm", "supports tallyho:workload@0.1.1"),
+        ("plain.wasm", "must export tallyho:workload/workload@0.1.1"),
         ("plain.wasm", "give it to --validator"),
         ("unruly.wasm --validator cut.wasm --dry-run", "truncated"),
         ("unruly.wasm --record-schema schema.json", "at /type"),

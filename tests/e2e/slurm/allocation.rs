@@ -14,10 +14,10 @@ fn subtract_on_three_nodes_uses_six_emulated_gpus_and_gives_the_local_results() 
     login.write("pairs.json", Value::from_iter((0..6).map(pair)).to_string());
     let run =
         "run subtract pairs.json --set kernel_height=7 --set kernel_width=7 --set output_format=npy --out";
-    login.run(&format!("emulate-gpus 1 -- tallyho {run} local --limit 1")).exits(3);
+    login.run(&format!("tallyho emulate 1 -- tallyho {run} local --limit 1")).exits(3);
     let _gpus = login.gpus();
     login
-        .run(&format!("emulate-gpus 2 -- tallyho submit --nodes 3 --gpus-per-node 2 --wait {run} run"))
+        .run(&format!("tallyho emulate 2 -- tallyho submit --nodes 3 --gpus-per-node 2 --wait {run} run"))
         .exits(0);
 
     let (local, records) = (login.records("local").remove(0), login.records("run"));
@@ -35,7 +35,7 @@ fn two_nodes_that_claim_one_gpu_are_a_problem_before_any_work() {
     let Some(login) = Login::new() else { return };
     let _gpus = login.gpus();
     let exec = "tallyho exec --range 1..2 --out run -- sh item.sh";
-    login.run(&format!("emulate-gpus 2 --host same -- salloc -N2 --gpus-per-node 1 {exec}")).exits(3);
+    login.run(&format!("tallyho emulate 2 --host same -- salloc -N2 --gpus-per-node 1 {exec}")).exits(3);
     assert_eq!(login.summary("run")["problem_counts"]["device-duplicate"], 1);
     assert!(login.started().is_empty());
 }
@@ -84,7 +84,7 @@ fn slurms_counts_tell_each_worker_its_own_share() {
     let say = "sh -c 'echo $SLURM_CPUS_PER_TASK $SLURM_CPUS_ON_NODE $SLURM_GPUS_ON_NODE $SLURM_MEM_PER_NODE'";
     let submit = "tallyho submit -c2 --mem 100 --gpus-per-node 2 --wait";
     login
-        .run(&format!("emulate-gpus 2 -- {submit} exec --range 1..2 --out run --stdout share -- {say}"))
+        .run(&format!("tallyho emulate 2 -- {submit} exec --range 1..2 --out run --stdout share -- {say}"))
         .exits(0);
     assert_eq!(login.run("cat run/outputs/*/share").stdout, "1 1 1 50\n".repeat(2));
 }
@@ -102,7 +102,9 @@ fn use_every_gpu(login: &Login) {
         ("all", "-N2 --gpus=4", 4),
     ] {
         login
-            .run(&format!("emulate-gpus 2 -- salloc {asked} tallyho exec --range 1..4 --out {run} -- true"))
+            .run(&format!(
+                "tallyho emulate 2 -- salloc {asked} tallyho exec --range 1..4 --out {run} -- true"
+            ))
             .exits(0);
         assert_eq!(devices(&login.records(run), "uuid").len(), gpus);
     }

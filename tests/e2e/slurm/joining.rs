@@ -147,12 +147,12 @@ fn a_gpu_is_lent_once_and_a_machine_without_one_must_ask_for_its_cpu() {
     let Some(login) = Login::new().map(Login::with_machines) else { return };
     drop(login.gpus());
     let first =
-        login.on_machine("ada", &format!("emulate-gpus 2 -- env CUDA_VISIBLE_DEVICES=0 tallyho {EXEC}"));
+        login.on_machine("ada", &format!("tallyho emulate 2 -- env CUDA_VISIBLE_DEVICES=0 tallyho {EXEC}"));
     login.await_start(|_| true);
-    login.run("on ada emulate-gpus 2 -- tallyho join run").exits(2).says("has already lent the run a GPU");
+    login.run("on ada tallyho emulate 2 -- tallyho join run").exits(2).says("has already lent the run a GPU");
     login.run("on bo tallyho join run").exits(2).says("add --device cpu");
     let others = [
-        login.on_machine("ada", "emulate-gpus 2 -- env CUDA_VISIBLE_DEVICES=1 tallyho join run"),
+        login.on_machine("ada", "tallyho emulate 2 -- env CUDA_VISIBLE_DEVICES=1 tallyho join run"),
         login.on_machine("bo", "tallyho join run --device cpu"),
     ];
     login.await_members(3);

@@ -146,16 +146,14 @@ impl Login {
         scratch.write("slow.sh", SLOW_ITEM);
         fs::create_dir(scratch.path("bin")).unwrap();
         std::os::unix::fs::symlink(BINARY, scratch.path("bin/tallyho")).unwrap();
-        std::os::unix::fs::symlink(checkout().join("tests/emulate-gpus"), scratch.path("bin/emulate-gpus"))
-            .unwrap();
+
         Some(Self { scratch, sandbox })
     }
 
     /// A job that waits for GPUs would hold up the queue behind it.
     fn gpus(&self) -> MutexGuard<'static, ()> {
         static GPUS: Mutex<()> = Mutex::new(());
-        // The emulator is built with the system's compiler, which the cluster does not see.
-        self.program(self.path("bin/emulate-gpus")).args(["1", "--", "true"]).finish();
+
         GPUS.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

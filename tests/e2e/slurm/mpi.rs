@@ -83,7 +83,7 @@ fn each_rank_has_a_gpu_of_its_own() {
     let _gpus = login.gpus();
     let exec = "tallyho exec --range 1..2 --out run --mpi 3 --stdout gpus -- sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'";
     login
-        .run(&format!("emulate-gpus 2 -- salloc -N3 --gpus-per-node 2 {exec}"))
+        .run(&format!("tallyho emulate 2 -- salloc -N3 --gpus-per-node 2 {exec}"))
         .exits(0)
         .says("2 MPI slots of 3 ranks");
     let seen = login.run("cat run/outputs/*/gpus | LC_ALL=C sort").stdout;
@@ -133,7 +133,7 @@ fn a_slot_that_spans_a_lost_node_is_closed_and_its_item_is_not_blamed() {
     login.write("hold", "");
     let _gpus = login.gpus();
     let exec = "tallyho exec --range 1..2 --out run --mpi 3 -- sh item.sh";
-    let run = login.background(&format!("emulate-gpus 2 -- salloc -N3 --gpus-per-node 2 {exec}"));
+    let run = login.background(&format!("tallyho emulate 2 -- salloc -N3 --gpus-per-node 2 {exec}"));
     wait_until("all ranks run", || login.started().len() == 6);
     let id = login.await_start(|rank| rank.host == "n3").id;
     let doomed = Vec::from_iter(login.started().into_iter().filter(|rank| rank.id == id));

@@ -47,7 +47,7 @@ for name, image in pair.items():
 Path("pair.jsonl").write_text(json.dumps({name: f"large_{name}.npy" for name in pair}))
 Path("options.json").write_text(json.dumps(OPTIONS))
 
-wanted, got = subtract("cpu"), subtract("cuda", HERE.parents[1] / "emulate-gpus", "1", "--")
+wanted, got = subtract("cpu"), subtract("cuda", TALLYHO, "emulate", "1", "--")
 events = json.loads(output(TALLYHO, "trace", "cuda"))["traceEvents"]
 bands = sum(event.get("cat") == "kernel" and event["name"] == "write_residual" for event in events)
 assert bands > 1, f"the pair took {bands} bands, so this check needs a larger one"

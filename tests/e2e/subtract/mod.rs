@@ -8,7 +8,7 @@ mod searches;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finish, Finished, Scratch, checkout, tools};
+use crate::support::{Finish, Finished, Scratch, checkout, tools};
 
 #[derive(Clone, Copy)]
 enum Device {
@@ -51,10 +51,7 @@ fn run_pairs(device: Device, scratch: &Scratch, options: &Value) -> Finished {
     let arguments = "run subtract pairs.json --options options.json --out run --workers 1 --device";
     match device {
         Device::Cpu => scratch.tallyho(&format!("{arguments} cpu")),
-        Device::EmulatedGpu => {
-            let mut emulated = scratch.program(checkout().join("tests/emulate-gpus"));
-            emulated.args(["1", "--", BINARY]).args(arguments.split(' ')).arg("cuda").finish().into()
-        }
+        Device::EmulatedGpu => scratch.emulated("1").args(arguments.split(' ')).arg("cuda").finish().into(),
     }
 }
 

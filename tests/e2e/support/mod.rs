@@ -25,6 +25,14 @@ pub fn tools() -> PathBuf {
     std::env::var_os("TALLYHO_TEST_CACHE").map_or_else(default, PathBuf::from)
 }
 
+/// A guest of the workspace, built for the sandbox.
+pub fn build_guest(name: &str) -> Vec<u8> {
+    let mut build = Command::new(checkout().join("workloads/cargo"));
+    build.args(["build", "--target", "wasm32-unknown-unknown", "-p", name]);
+    Finished::from(build.finish()).exits(0);
+    fs::read(checkout().join(format!("target/guests/wasm32-unknown-unknown/release/{name}.wasm"))).unwrap()
+}
+
 /// The public images and expected results, or `None`, said aloud, where they are absent.
 pub fn shared_data() -> Option<PathBuf> {
     let path = checkout().join("../shared/subtraction").canonicalize().ok();
@@ -127,6 +135,7 @@ impl Scratch {
         restore_signals(&mut command);
         command.current_dir(self.0.path()).stdin(Stdio::null());
         command.env("TALLYHO_CACHE", tools().join("compiled")).env_remove("RUST_BACKTRACE");
+        command.env("TALLYHO_NVRTC", tools().join("venv"));
         // The runs of one test are neighbours, and those of others are not.
         command.env("TALLYHO_NEIGHBOURS", self.0.path());
         // Tests that are run inside somebody's allocation must not spread over it.
@@ -135,6 +144,13 @@ impl Scratch {
         {
             command.env_remove(name);
         }
+        command
+    }
+
+    /// `tallyho` on emulated GPUs, yet to be given its arguments. `gpus` are those of `tallyho emulate`.
+    pub fn emulated(&self, gpus: &str) -> Command {
+        let mut command = self.command(&format!("emulate {gpus} --"));
+        command.env_remove("CUDA_VISIBLE_DEVICES").arg(BINARY);
         command
     }
 
@@ -147,6 +163,13 @@ impl Scratch {
 
     pub fn tallyho(&self, arguments: &str) -> Finished {
         self.command(arguments).finish().into()
+    }
+
+    /// Runs Python `code` that has NumPy, and must succeed.
+    #[track_caller]
+    pub fn python(&self, code: &str) {
+        let mut python = self.program(tools().join("venv/bin/python"));
+        Finished::from(python.args(["-B", "-c", &format!("import numpy\n{code}")]).finish()).exits(0);
     }
 
     pub fn start(&self, arguments: &str) -> Running {

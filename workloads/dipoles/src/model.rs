@@ -2,6 +2,8 @@
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
+use wide::f64x2;
+
 pub const PARAMETERS: usize = 8;
 pub const NAMES: [&str; PARAMETERS] =
     ["amplitude", "sigma_x", "sigma_y", "theta", "x_pos", "y_pos", "x_neg", "y_neg"];
@@ -54,17 +56,20 @@ pub fn to_parameters(mut point: Vector) -> Vector {
 pub fn render(geometry: Geometry, parameters: &Vector) -> Vec<f64> {
     let [amplitude, sigma_x, sigma_y, theta, x_pos, y_pos, x_neg, y_neg] = *parameters;
     let (sin, cos) = theta.sin_cos();
-    let lobe = |dx: f64, dy: f64| {
-        let (along, across) = ((dx * cos + dy * sin) / sigma_x, (dy * cos - dx * sin) / sigma_y);
-        amplitude * (-0.5 * (along * along + across * across)).exp()
-    };
-    let mut values = vec![0.0; geometry.values()];
-    for pixel in 0..geometry.pixels() {
-        let [x, y] = geometry.place(pixel);
-        let (positive, negative) = (lobe(x - x_pos, y - y_pos), lobe(x - x_neg, y - y_neg));
-        for (value, [a, b]) in values.iter_mut().skip(pixel).step_by(geometry.pixels()).zip(PLANES) {
-            *value = a * positive + b * negative;
-        }
+    let ([left, top], scale_x, scale_y) = (geometry.place(0), sigma_x.recip(), sigma_y.recip());
+    // Each holds the positive lobe and the negative one.
+    let (x0, y0) = (f64x2::from_array([x_pos, x_neg]), f64x2::from_array([y_pos, y_neg]));
+    let mut lobes = Vec::with_capacity(geometry.pixels());
+    for row in 0..geometry.height {
+        lobes.extend((0..geometry.width).map(|column| {
+            let (dx, dy) = (left + column as f64 - x0, top + row as f64 - y0);
+            let (along, across) = ((dx * cos + dy * sin) * scale_x, (dy * cos - dx * sin) * scale_y);
+            (amplitude * (-0.5 * (along * along + across * across)).exp()).to_array()
+        }));
+    }
+    let mut values = Vec::with_capacity(geometry.values());
+    for [a, b] in &PLANES[..geometry.planes] {
+        values.extend(lobes.iter().map(|[positive, negative]| a * positive + b * negative));
     }
     values
 }

@@ -1,5 +1,7 @@
 //! One stamp, made ready to be fitted.
 
+use wide::f64x2;
+
 use crate::model::{Geometry, Vector};
 
 /// The weight of each plane: the two single images together count as much as their difference.
@@ -52,8 +54,8 @@ impl Stamp {
 
     /// χ² against a model in the units of the input.
     pub fn chi_square(&self, model: impl IntoIterator<Item = f64>) -> f64 {
-        let residual =
-            |((data, weight), model): ((&f64, &f64), f64)| weight * (model / self.data_unit - data);
+        let scale = self.data_unit.recip();
+        let residual = |((data, weight), model): ((&f64, &f64), f64)| weight * (model * scale - data);
         let sum: f64 = self.data.iter().zip(&self.weights).zip(model).map(residual).map(|r| r * r).sum();
         sum * self.residual_unit * self.residual_unit
     }
@@ -66,16 +68,17 @@ impl Stamp {
     /// How many sigmas the data have along the weaker side of a modelled difference, its positive or its negative.
     /// A single source, or noise, can be fitted well by two lobes, but has no second side.
     pub fn weaker_side(&self, difference: &[f64]) -> f64 {
-        let side = |sign: f64| {
-            let (mut along, mut length) = (0.0, 0.0);
-            for ((model, data), weight) in difference.iter().zip(&self.data).zip(&self.weights) {
-                let model = weight * (sign * model / self.data_unit).max(0.0);
-                along += model * sign * weight * data;
-                length += model * model;
-            }
-            if length > 0.0 { (along / length.sqrt()).max(0.0) } else { 0.0 }
-        };
-        side(1.0).min(side(-1.0)) * self.residual_unit
+        let signs = f64x2::from_array([1.0, -1.0]);
+        let (scales, mut along, mut length) = (signs / self.data_unit, f64x2::ZERO, f64x2::ZERO);
+        for ((&model, data), &weight) in difference.iter().zip(&self.data).zip(&self.weights) {
+            let sides = scales * model;
+            let sides = (sides & sides.simd_gt(f64x2::ZERO)) * weight;
+            along += sides * (weight * data);
+            length += sides * sides;
+        }
+        // A side without a pixel gives NaN, and counts as 0.
+        let [positive, negative] = (signs * along / length.sqrt()).to_array().map(|side| side.max(0.0));
+        positive.min(negative) * self.residual_unit
     }
 
     pub fn included(&self) -> usize {
@@ -84,8 +87,10 @@ impl Stamp {
 }
 
 fn weights(geometry: Geometry, raw: Raw) -> Result<Vec<f64>, &'static str> {
-    let mut weights: Vec<f64> =
-        PLANE_WEIGHTS[..geometry.planes].iter().flat_map(|&weight| vec![weight; geometry.pixels()]).collect();
+    let mut weights = Vec::with_capacity(geometry.values());
+    for &weight in &PLANE_WEIGHTS[..geometry.planes] {
+        weights.resize(weights.len() + geometry.pixels(), weight);
+    }
     for (weight, &mask) in weights.iter_mut().zip(raw.mask.unwrap_or_default()) {
         if !mask.is_finite() {
             return Err("its mask is not finite");
@@ -121,7 +126,8 @@ fn rescale(values: &mut [f64], target: f64) -> f64 {
 /// Round lobes on the most significant pixel of each sign.
 fn guess(geometry: Geometry, data: &[f64], weights: &[f64]) -> Vector {
     let peak = |plane: usize, sign: f64| {
-        let pixels = data.iter().zip(weights).skip(plane * geometry.pixels()).take(geometry.pixels());
+        let pixels = data.chunks(geometry.pixels()).zip(weights.chunks(geometry.pixels())).nth(plane);
+        let pixels = pixels.map(|(data, weights)| data.iter().zip(weights))?;
         let (mut place, mut score, mut height) = (0, f64::NEG_INFINITY, f64::NEG_INFINITY);
         for (pixel, (value, weight)) in pixels.enumerate().filter(|(_, (_, weight))| **weight != 0.0) {
             if sign * value * weight > score {

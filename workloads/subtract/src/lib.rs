@@ -31,6 +31,8 @@ impl Workload for Subtract {
     const NAME: &str = "subtract";
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const CUDA_SOURCES: &[CudaSource] = &[CudaSource::new("kernels.cu", engine::KERNELS)];
+    /// Finding stars, searching and writing stay on the CPU, and take far longer than the kernels.
+    const WORKERS_PER_GPU: u32 = 4;
     const PARAMS: Option<&[&str]> = Some(check::PARAMS);
 
     type Item = Item;

@@ -61,7 +61,7 @@ pub fn write(
         ["HIERARCH MP_REFERENCE = 0", "HIERARCH MP_TARGET = 1", "HIERARCH MP_NO_DATA = 2"].map(String::from);
     let residual = NewArray::from(&difference.residual).named("SCI").header(&header);
     let variance = NewArray::from(variance).stored_as(noise_element(frames)).named("VARIANCE").header(&wcs);
-    let mask = NewArray::from_bytes(&mask).named("MASK").header(&[wcs.cards(), &bits].concat().into());
+    let mask = NewArray::from(&mask).named("MASK").header(&[wcs.cards(), &bits].concat().into());
     match options.output_format {
         Format::Fits => arrays::write(&name, [residual, variance, mask]),
         Format::Npy => {

@@ -11,6 +11,7 @@ use super::{
 
 /// The most values that one read may ask for: a 16,384² image, which is 2 GiB of float64.
 const READ_LIMIT: u64 = 1 << 28;
+const NARROWED_AT_ONCE: usize = 1 << 22;
 
 /// Where an array is and how to decode it. Elements are numbered in row-major order, however they are stored.
 pub struct Array {
@@ -159,7 +160,22 @@ impl Array {
 
     fn read_into<T: Sample>(&self, start: u64, out: &mut [T]) -> Result<(), ReadError> {
         self.readable()?;
-        self.fill(start, out)
+        let is_native = matches!(&self.storage, Storage::Plain(plain) if plain.encoding.is_native::<T>());
+        let Some(range) = T::ELEMENT.narrow_range().filter(|_| !is_native) else {
+            return self.fill(start, out);
+        };
+        // A label or an index that was cut to fit would pass for another.
+        let mut wide = vec![0.0; out.len().min(NARROWED_AT_ONCE)];
+        for (first, out) in (start..).step_by(NARROWED_AT_ONCE).zip(out.chunks_mut(NARROWED_AT_ONCE)) {
+            self.fill::<f64>(first, &mut wide[..out.len()])?;
+            for ((at, slot), &value) in (first..).zip(out).zip(&wide) {
+                if !range.contains(&value) || value.fract() != 0.0 {
+                    return Err(self.error(format!("element {at} is {value}, which is no {}", T::ELEMENT)));
+                }
+                *slot = T::from_float(value);
+            }
+        }
+        Ok(())
     }
 
     fn fill<T: Sample>(&self, start: u64, mut out: &mut [T]) -> Result<(), ReadError> {

@@ -1,8 +1,9 @@
 //! The types of stored values, and their conversion from and to bytes.
 
-use std::fmt;
+use std::{fmt, ops::RangeInclusive};
 
 use bytemuck::Pod;
+use half::f16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
@@ -43,6 +44,15 @@ impl fmt::Display for Element {
 }
 
 impl Element {
+    /// The least and the greatest value of an integer type that is narrow enough for others not to fit it.
+    pub(super) fn narrow_range(self) -> Option<RangeInclusive<f64>> {
+        match self {
+            Self::U8 => Some(0.0..=u8::MAX.into()),
+            Self::I32 => Some(i32::MIN.into()..=i32::MAX.into()),
+            _ => None,
+        }
+    }
+
     /// The bytes in one value, or in one character of text.
     pub(super) fn size(self) -> usize {
         match self {
@@ -62,20 +72,32 @@ pub trait Sample: Pod {
     fn from_unsigned(value: u64) -> Self;
 }
 
-impl Sample for f64 {
-    const ELEMENT: Element = Element::F64;
+macro_rules! samples {
+    ($($type:ty => $element:ident, $from_float:expr;)*) => {$(
+        impl Sample for $type {
+            const ELEMENT: Element = Element::$element;
 
-    fn from_float(value: f64) -> Self {
-        value
-    }
+            fn from_float(value: f64) -> Self {
+                $from_float(value)
+            }
 
-    fn from_signed(value: i64) -> Self {
-        value as f64
-    }
+            fn from_signed(value: i64) -> Self {
+                Self::from_float(value as f64)
+            }
 
-    fn from_unsigned(value: u64) -> Self {
-        value as f64
-    }
+            fn from_unsigned(value: u64) -> Self {
+                Self::from_float(value as f64)
+            }
+        }
+    )*};
+}
+
+samples! {
+    u8 => U8, |value| value as u8;
+    i32 => I32, |value| value as i32;
+    f16 => F16, to_half;
+    f32 => F32, |value| value as f32;
+    f64 => F64, f64::from;
 }
 
 /// Keeps all 64 bits of a mask or an identifier. NaN becomes `i64::MIN`, so a blank is never a clean 0.
@@ -186,7 +208,7 @@ impl Encoding {
             Element::U16 => each!(u16, |value| unsigned(u64::from(value))),
             Element::U32 | Element::Text => each!(u32, |value| unsigned(u64::from(value))),
             Element::U64 => each!(u64, unsigned),
-            Element::F16 => each!(u16, |bits| float(half(bits))),
+            Element::F16 => each!(u16, |bits| float(f16::from_bits(bits).into())),
             Element::F32 => each!(f32, |value| float(f64::from(value))),
             Element::F64 => each!(f64, float),
         }
@@ -227,21 +249,19 @@ impl Encoding {
             Element::U16 => integer!(u16),
             Element::U32 => integer!(u32),
             Element::U64 => integer!(u64),
+            Element::F16 => each!(|value| to_half(float(value))),
             Element::F32 => each!(|value| float(value) as f32),
             Element::F64 => each!(float),
-            Element::F16 | Element::Text => unreachable!("the writer refuses these"),
+            Element::Text => unreachable!("text is written by its characters"),
         }
     }
 }
 
-/// Widens an IEEE 754 half-precision number.
-fn half(bits: u16) -> f64 {
-    let fraction = f64::from(bits & 0x3ff);
-    let magnitude = match i32::from(bits >> 10 & 0x1f) {
-        0 => fraction * 2_f64.powi(-24),
-        31 if fraction == 0.0 => f64::INFINITY,
-        31 => f64::NAN,
-        exponent => (1024.0 + fraction) * 2_f64.powi(exponent - 25),
-    };
-    if bits >> 15 == 1 { -magnitude } else { magnitude }
+/// The nearest half. Going through a float would round twice.
+pub fn to_half(value: f64) -> f16 {
+    let single = value as f32;
+    // An inexact float is made odd, so that it cannot pass for a tie between two halves.
+    let is_ambiguous = f64::from(single) != value && single.is_finite() && single.to_bits() & 1 == 0;
+    let other = if f64::from(single) < value { single.next_up() } else { single.next_down() };
+    f16::from_f32(if is_ambiguous { other } else { single })
 }

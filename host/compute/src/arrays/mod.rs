@@ -21,12 +21,12 @@ mod write;
 use std::{io, path::PathBuf};
 
 pub use array::{Array, Window};
-pub use element::Element;
+pub use element::{Element, Sample, to_half};
 pub use file::{ArrayFile, Selector};
 pub use preview::write_png;
 pub use recent::RecentFiles;
 pub use statistics::Statistics;
-pub use write::{Format, NewArray, Values, Writer};
+pub use write::{Format, NewArray, Values, Writer, append_rows};
 
 /// A file cannot be read as asked. This is always the input's fault.
 #[derive(Debug, thiserror::Error)]

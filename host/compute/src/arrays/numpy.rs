@@ -136,10 +136,12 @@ pub fn header(shape: &[u64], element: Element, width: usize) -> Vec<u8> {
         // The initials of int, uint and float are NumPy's codes for them.
         _ => format!("<{:.1}{}", element.to_string(), element.size()),
     };
+    // The first axis has room to grow, so that rows can be appended.
+    let spare = 20 - shape.first().map_or(0, |rows| rows.to_string().len());
     let shape: String = shape.iter().map(|length| format!("{length}, ")).collect();
     let fields = format!("{{'descr': '{kind}', 'fortran_order': False, 'shape': ({shape}), }}");
     let before = MAGIC.len() + 4;
-    let length = (before + fields.len() + 1).next_multiple_of(64) - before;
+    let length = (before + fields.len() + spare + 1).next_multiple_of(64) - before;
     let text = format!("{fields:padded$}\n", padded = length - 1);
     [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), text.as_bytes()].concat()
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::*;
 
 fn numbers<'a>(shape: &'a [u64], element: Element, values: &'a [f64]) -> NewArray<'a> {
-    NewArray { name: "data", shape, element, values: Values::Floats(values), header: &[] }
+    NewArray { name: "data", shape, element, values: Values::F64(values), header: &[] }
 }
 
 fn encode(format: Format, arrays: &[NewArray]) -> Result<Vec<u8>, WriteError> {

@@ -1,6 +1,13 @@
 //! Writes arrays, a block at a time, from wherever their values already are.
 
-use std::io::{self, Seek, Write};
+use std::{
+    fs::File,
+    io::{self, Seek, SeekFrom, Write},
+    os::unix::fs::FileExt,
+};
+
+use half::f16;
+use npyz::NpyHeader;
 
 use zip::{CompressionMethod, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
@@ -33,11 +40,26 @@ impl Format {
 /// In row-major order.
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
-    Floats(&'a [f64]),
-    Integers(&'a [i64]),
-    Bytes(&'a [u8]),
+    U8(&'a [u8]),
+    I32(&'a [i32]),
+    I64(&'a [i64]),
+    F16(&'a [f16]),
+    F32(&'a [f32]),
+    F64(&'a [f64]),
     Texts(&'a [String]),
 }
+
+macro_rules! values_of {
+    ($($type:ty => $kind:ident),*) => {$(
+        impl<'a> From<&'a [$type]> for Values<'a> {
+            fn from(values: &'a [$type]) -> Self {
+                Self::$kind(values)
+            }
+        }
+    )*};
+}
+
+values_of!(u8 => U8, i32 => I32, i64 => I64, f16 => F16, f32 => F32, f64 => F64);
 
 #[derive(Clone, Copy)]
 pub struct NewArray<'a> {
@@ -99,20 +121,47 @@ impl<W: Write + Seek> Writer<W> {
     }
 }
 
+/// Adds `rows` to the first axis of the NPY `file`, which is empty or was written here. It is whole after each call.
+pub fn append_rows(mut file: &File, rows: NewArray) -> Result<(), WriteError> {
+    rows.check()?;
+    let Some((&added, row)) = rows.shape.split_first().filter(|_| rows.element != Element::Text) else {
+        return Err(invalid("only rows of numbers can be appended"));
+    };
+    let header = |count: u64| numpy::header(&[&[count], row].concat(), rows.element, 1);
+    let mut present = 0;
+    if file.metadata()?.len() > 0 {
+        let found = NpyHeader::from_reader(file).map_err(|_| invalid("it is there, and is no NPY file"))?;
+        present = found.shape().first().copied().unwrap_or(0);
+        let mut stored = header(present);
+        if file.read_exact_at(&mut stored, 0).is_err() || stored != header(present) {
+            let (kind, shape, piece) = (found.dtype().descr(), describe(found.shape()), describe(rows.shape));
+            return Err(invalid(format!(
+                "{piece} of {} does not continue its {shape} of {kind}",
+                rows.element
+            )));
+        }
+    }
+    file.write_all_at(&header(present.saturating_add(added)), 0)?;
+    file.seek(SeekFrom::End(0))?;
+    Ok(rows.write_numbers(&mut file, Encoding::plain(rows.element, false)).map(drop)?)
+}
+
 impl NewArray<'_> {
     fn check(&self) -> Result<(), WriteError> {
         let given = match self.values {
-            Values::Floats(values) => values.len(),
-            Values::Integers(values) => values.len(),
-            Values::Bytes(values) => values.len(),
+            Values::U8(values) => values.len(),
+            Values::I32(values) => values.len(),
+            Values::I64(values) => values.len(),
+            Values::F16(values) => values.len(),
+            Values::F32(values) => values.len(),
+            Values::F64(values) => values.len(),
+
             Values::Texts(values) => values.len(),
         };
         if self.shape.len() > AXIS_LIMIT {
             Err(invalid(format!("an array has at most {AXIS_LIMIT} axes")))
         } else if count(self.shape) != Some(given as u64) {
             Err(invalid(format!("{given} values do not make {}", describe(self.shape))))
-        } else if self.element == Element::F16 {
-            Err(invalid("float16 is read, but not written"))
         } else if matches!(self.values, Values::Texts(_)) != (self.element == Element::Text) {
             Err(invalid("text and numbers cannot be stored as each other"))
         } else {
@@ -148,14 +197,19 @@ impl NewArray<'_> {
     /// Returns the number of bytes.
     fn write_numbers(&self, out: &mut impl Write, encoding: Encoding) -> io::Result<usize> {
         match self.values {
-            Values::Floats(values) => {
-                convert(out, encoding, values, |value| value, |value| value.round() as i64)
-            }
-            Values::Integers(values) => convert(out, encoding, values, |value| value as f64, |value| value),
-            Values::Bytes(values) => convert(out, encoding, values, f64::from, i64::from),
+            Values::U8(values) => convert(out, encoding, values, f64::from, i64::from),
+            Values::I32(values) => convert(out, encoding, values, f64::from, i64::from),
+            Values::I64(values) => convert(out, encoding, values, |value| value as f64, i64::from),
+            Values::F16(values) => convert(out, encoding, values, f64::from, nearest_integer),
+            Values::F32(values) => convert(out, encoding, values, f64::from, nearest_integer),
+            Values::F64(values) => convert(out, encoding, values, f64::from, nearest_integer),
             Values::Texts(_) => Ok(0),
         }
     }
+}
+
+fn nearest_integer(value: impl Into<f64>) -> i64 {
+    value.into().round() as i64
 }
 
 fn convert<T: Copy>(

@@ -1,4 +1,4 @@
-//! The host's operators: float64 arithmetic on images, at the speed of the CPU's vector units.
+//! The host's operators: a matrix product, and float64 arithmetic on images, at the speed of the CPU's vector units.
 //!
 //! A workload states all its planes at once, as a [`Formula`]. Its steps are run on one short strip of a
 //! row at a time, so the planes in between are never stored and never leave the cache. Sums are taken in
@@ -11,6 +11,7 @@ mod median;
 mod peaks;
 mod plan;
 mod pointwise;
+mod product;
 mod simd;
 mod statistics;
 mod strips;
@@ -21,6 +22,7 @@ pub use formula::{Formula, Map, Plane, Step, Taps, Term};
 pub use gram::Gram;
 pub use peaks::Peak;
 use plan::Plan;
+pub use product::Factor;
 pub(super) use simd::Isa;
 pub use statistics::Moments;
 use strips::{Evaluator, Strip};

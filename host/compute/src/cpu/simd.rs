@@ -19,6 +19,9 @@ impl Isa {
     pub fn detect() -> Self {
         match Arch::new() {
             Arch::Scalar => Self::Portable,
+            // The loops are tuned for 16 registers of four values.
+            #[cfg(target_arch = "x86_64")]
+            Arch::V4(simd) => Self::Native(Arch::V3(*simd)),
             arch => Self::Native(arch),
         }
     }

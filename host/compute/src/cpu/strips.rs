@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use half::f16;
+
 use super::{
     filter,
     formula::Plane,
@@ -9,7 +11,7 @@ use super::{
     pointwise::{self, each},
     simd::{Aligned, Isa},
 };
-use crate::{BufferId, Element, Error, Result, buffer::Buffer};
+use crate::{BufferId, Element, Error, Result, arrays::to_half, buffer::Buffer};
 
 /// All of them are current on the host.
 pub type Buffers = BTreeMap<BufferId, Buffer>;
@@ -51,6 +53,8 @@ impl Strip {
         match buffer.layout.element {
             Element::U8 => pointwise::from_bytes(isa, &buffer.values()?[range], out),
             Element::I32 => each(&buffer.values::<i32>()?[range], out, f64::from),
+            Element::I64 => each(&buffer.values::<i64>()?[range], out, |value| value as f64),
+            Element::F16 => each(&buffer.values::<f16>()?[range], out, f64::from),
             Element::F32 => each(&buffer.values::<f32>()?[range], out, f64::from),
             Element::F64 => out[..self.length].copy_from_slice(&buffer.values()?[range]),
         }
@@ -62,6 +66,8 @@ impl Strip {
         match buffer.layout.element {
             Element::U8 => pointwise::to_bytes(isa, values, &mut buffer.values_mut()?[range]),
             Element::I32 => each(values, &mut buffer.values_mut()?[range], |value| value as i32),
+            Element::I64 => each(values, &mut buffer.values_mut()?[range], |value| value as i64),
+            Element::F16 => each(values, &mut buffer.values_mut()?[range], to_half),
             Element::F32 => each(values, &mut buffer.values_mut()?[range], |value| value as f32),
             Element::F64 => buffer.values_mut()?[range].copy_from_slice(values),
         }

@@ -1,5 +1,7 @@
 //! Turns a workload's CUDA C into code that this driver loads for this GPU, and keeps it in the cache.
 
+use std::env;
+
 use anyhow::anyhow;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
@@ -9,12 +11,15 @@ use crate::{
     cache::{Cache, Key},
     driver::{
         Version,
-        nvrtc::{Nvrtc, Target},
+        nvrtc::{CompileError, Nvrtc, Program, Sources, Target},
     },
 };
 
 /// Lets compute-sanitizer and Nsight name source lines. It does not change the code.
 const LINE_NUMBERS: &str = "--generate-line-info";
+
+/// Gives the driver machine code even where it would take PTX, so that either way can be checked on any machine.
+const FORCE_CUBIN: &str = "TALLYHO_CUBIN";
 
 /// One source, compiled.
 pub struct Unit {
@@ -31,20 +36,23 @@ struct CacheEntry {
     kernels: Vec<Signature>,
 }
 
-/// Compiles each source, given by its name and text. NVRTC is needed only if there are any.
-pub fn compile_all(sources: &[(&str, &str)], driver: Version, gpu: Version) -> anyhow::Result<Vec<Unit>> {
-    if sources.is_empty() {
+/// NVRTC is needed only if there are any sources.
+pub fn compile_all(sources: &Sources, driver: Version, gpu: Version) -> anyhow::Result<Vec<Unit>> {
+    if sources.files.is_empty() {
         return Ok(Vec::new());
     }
     let nvrtc = Nvrtc::load()?;
-    let target = Target::choose(nvrtc.version, &nvrtc.capabilities, driver, gpu)?;
+    let mut target = Target::choose(nvrtc.version, &nvrtc.capabilities, driver, gpu)?;
+    if env::var_os(FORCE_CUBIN).is_some_and(|value| value == "1") {
+        target = Target::Cubin(target.capability());
+    }
     let cache = Cache::locate().ok();
-    let unit = |&(name, source): &(&str, &str)| {
-        let key = Key::of(&format!("kernels {} {target:?} {name:?} {source}", nvrtc.version));
-        if let Some(unit) = cache.as_ref().and_then(|cache| recall(name, &cache.read(key)?)) {
+    let unit = |program: Program| {
+        let key = Key::of(&format!("kernels by name {} {target:?} {program:?}", nvrtc.version));
+        if let Some(unit) = cache.as_ref().and_then(|cache| recall(&program.name, &cache.read(key)?)) {
             return Ok(unit);
         }
-        let unit = compile(&nvrtc, target, name, source)?;
+        let unit = compile(&nvrtc, target, program)?;
         let entry = CacheEntry { image: STANDARD.encode(&unit.image), kernels: unit.kernels.clone() };
         if let Some(cache) = &cache {
             // The component's own entry has brought the warning about a cache that cannot be written.
@@ -52,7 +60,11 @@ pub fn compile_all(sources: &[(&str, &str)], driver: Version, gpu: Version) -> a
         }
         Ok(unit)
     };
-    sources.iter().map(unit).collect()
+    nvrtc.programs(sources).map_err(rejected)?.into_iter().map(unit).collect()
+}
+
+fn rejected(error: CompileError) -> anyhow::Error {
+    anyhow!("the workload's kernels do not compile:\n{error}")
 }
 
 fn recall(name: &str, entry: &[u8]) -> Option<Unit> {
@@ -60,20 +72,21 @@ fn recall(name: &str, entry: &[u8]) -> Option<Unit> {
     Some(Unit { name: name.to_owned(), image: STANDARD.decode(image).ok()?, kernels })
 }
 
-fn compile(nvrtc: &Nvrtc, target: Target, name: &str, source: &str) -> anyhow::Result<Unit> {
-    let compiled = nvrtc
-        .compile(name, source, &[&target.option(), LINE_NUMBERS])
-        .map_err(|error| anyhow!("the workload's kernels do not compile:\n{error}"))?;
+fn compile(nvrtc: &Nvrtc, target: Target, mut program: Program) -> anyhow::Result<Unit> {
+    let compiled = nvrtc.compile(&program, &[&target.option(), LINE_NUMBERS]).map_err(rejected)?;
     if !compiled.log.trim().is_empty() {
         eprintln!("{:.16000}", compiled.log.trim());
     }
-    let mut kernels = signature::read_all(&compiled.ptx);
-    let (Target::Ptx(capability) | Target::Cubin(capability)) = target;
-    // This fails for a kernel inside a namespace, which is then checked by what its PTX says alone.
-    let question = format!("{source}\n\n{}", signature::question(&kernels));
-    if let Ok(answer) = nvrtc.compile(name, &question, &[&Target::Ptx(capability).option()]) {
+    let named = |kernel: Signature| {
+        let names = compiled.names_of(&kernel.symbol);
+        names.into_iter().map(move |name| Signature { name, ..kernel.clone() })
+    };
+    let mut kernels = Vec::from_iter(signature::read_all(&compiled.ptx).into_iter().flat_map(named));
+    // This fails for an `extern "C"` kernel inside a namespace, which is then checked by what its PTX says alone.
+    program.text += &format!("\n\n{}", signature::question(&kernels));
+    if let Ok(answer) = nvrtc.compile(&program, &[&Target::Ptx(target.capability()).option()]) {
         signature::learn_types(&mut kernels, &answer.ptx);
     }
     let image = if matches!(target, Target::Cubin(_)) { compiled.cubin } else { compiled.ptx.into_bytes() };
-    Ok(Unit { name: name.to_owned(), image, kernels })
+    Ok(Unit { name: program.name, image, kernels })
 }

@@ -26,7 +26,7 @@ pub struct Checked {
     arguments: Vec<Vec<u8>>,
 }
 
-/// All kernels of `units`, by name.
+/// All kernels of `units`, by their [`key`]s.
 pub fn load(context: &Arc<Context>, units: &[Unit]) -> anyhow::Result<BTreeMap<String, Kernel>> {
     let mut kernels = BTreeMap::new();
     for unit in units {
@@ -35,20 +35,30 @@ pub fn load(context: &Arc<Context>, units: &[Unit]) -> anyhow::Result<BTreeMap<S
         for signature in &unit.kernels {
             let name = &signature.name;
             let sizes = signature.parameters.iter().map(|parameter| parameter.bytes()).collect();
-            let function = module.function(&CString::new(&**name)?, sizes);
+            let function = module.function(&CString::new(&*signature.symbol)?, sizes);
             let function = Arc::new(function.with_context(|| format!("the kernel {name} cannot be loaded"))?);
-            let earlier = kernels.insert(name.clone(), Kernel { signature: signature.clone(), function });
+            let earlier = kernels.insert(key(name), Kernel { signature: signature.clone(), function });
             ensure!(earlier.is_none(), "the kernel {name} is defined in {} and in another source", unit.name);
         }
     }
     Ok(kernels)
 }
 
-/// The error for a launch of `name`, which is none of `kernels`.
-pub fn unknown(name: &str, kernels: &BTreeMap<String, Kernel>) -> Error {
+/// `sum<float, 4>` and `sum<float,4>` are one kernel.
+fn key(name: &str) -> String {
+    name.replace(' ', "")
+}
+
+pub fn find<'a>(name: &str, kernels: &'a BTreeMap<String, Kernel>) -> Result<&'a Kernel, Error> {
+    kernels.get(&key(name)).ok_or_else(|| unknown(name, kernels))
+}
+
+fn unknown(name: &str, kernels: &BTreeMap<String, Kernel>) -> Error {
     let (mangled, plain): (Vec<_>, Vec<_>) =
         kernels.values().map(|kernel| &kernel.signature).partition(|kernel| kernel.is_mangled());
-    let help = if mangled.iter().any(|kernel| kernel.name.contains(&format!("{}{name}", name.len()))) {
+    let help = if name.contains('<') {
+        "list it in the `with_instances` of its source".to_owned()
+    } else if mangled.iter().any(|kernel| kernel.name.contains(&format!("{}{name}", name.len()))) {
         "declare it extern \"C\"".to_owned()
     } else if plain.is_empty() {
         "the workload has none".to_owned()

@@ -1,6 +1,7 @@
 //! A workload's kernels and buffers on the worker's GPU.
 
 mod compile;
+mod copier;
 mod kernel;
 mod pool;
 mod profile;
@@ -9,35 +10,35 @@ mod signature;
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::Context as _;
+use copier::Copier;
 use kernel::Kernel;
 use pool::Pool;
 use profile::Profile;
 
 use crate::{
     Allocation, Argument, Element, Error, Gpu, Launch, Result, Span,
-    driver::{Context, CudaError, Driver, Ordinal, Staging},
+    driver::{Context, CudaError, Driver, Ordinal, nvrtc::Sources, nvtx},
 };
 
-/// Starts the one GPU that this process sees, and loads the kernels of `sources`, each a name and CUDA C.
+/// Starts the one GPU that this process sees, and loads the kernels of `sources`.
 ///
-/// It may take this `share` of its memory.
-pub fn open(share: f64, sources: &[(&str, &str)]) -> anyhow::Result<Box<dyn Gpu>> {
+/// It may take this `share` of its memory, and so many `threads` for copies.
+pub fn open(share: f64, threads: usize, sources: &Sources) -> anyhow::Result<Box<dyn Gpu>> {
     let driver = Driver::start()?;
     let gpu = driver.describe(Ordinal::FIRST)?;
-    let started =
-        Context::new(driver, Ordinal::FIRST).and_then(|context| Ok((Staging::new(&context)?, context)));
-    let (staging, context) =
-        started.with_context(|| format!("{} ({}) cannot be used", gpu.name, gpu.uuid))?;
+    let started = Context::new(driver, Ordinal::FIRST)
+        .and_then(|context| Ok((Copier::new(&context, threads)?, context)));
+    let (copier, context) = started.with_context(|| format!("{} ({}) cannot be used", gpu.name, gpu.uuid))?;
     let kernels = kernel::load(&context, &compile::compile_all(sources, driver.version, gpu.capability)?)?;
     // A tenth is left for contexts, code and the stacks of threads.
     let quota = (gpu.memory as f64 * 0.9 * share) as u64;
     let pool = Pool::new(context.clone(), quota, share);
-    Ok(Box::new(Cuda { context, staging, pool, kernels, unconfirmed: Vec::new(), profile: None }))
+    Ok(Box::new(Cuda { context, copier, pool, kernels, unconfirmed: Vec::new(), profile: None }))
 }
 
 struct Cuda {
     context: Arc<Context>,
-    staging: Staging,
+    copier: Copier,
     pool: Pool,
     kernels: BTreeMap<String, Kernel>,
     /// The kernels that were launched since the GPU was last seen to finish. A fault is from one of them.
@@ -97,27 +98,24 @@ impl Gpu for Cuda {
         self.queue(
             "transfer",
             || format!("upload {} bytes", from.len()),
-            |gpu| gpu.staging.upload(&memory, from),
+            |gpu| gpu.copier.upload(&memory, from),
         )
     }
 
     fn download(&mut self, from: Allocation, to: &mut [u8]) -> Result<()> {
         let (memory, bytes) = (self.pool.memory(from)?, to.len());
-        self.queue(
-            "transfer",
-            || format!("download {bytes} bytes"),
-            |gpu| gpu.staging.download(&memory, to),
-        )?;
+        self.queue("transfer", || format!("download {bytes} bytes"), |gpu| gpu.copier.download(&memory, to))?;
         self.unconfirmed.clear();
         Ok(())
     }
 
     fn launch(&mut self, launch: &Launch, arguments: &[Argument<(Allocation, Element)>]) -> Result<()> {
         let name = &launch.kernel;
-        let kernel = self.kernels.get(name).ok_or_else(|| kernel::unknown(name, &self.kernels))?;
+        let kernel = kernel::find(name, &self.kernels)?;
         let checked = kernel.check(launch, arguments);
         let checked =
             checked.map_err(|fault| Error::Misuse(format!("cannot launch the kernel {name}: {fault}")))?;
+        let _range = nvtx::Range::open(format_args!("launch {name}"));
         self.queue("kernel", || name.clone(), |_| checked.start())?;
         if !self.unconfirmed.contains(name) {
             self.unconfirmed.push(name.clone());

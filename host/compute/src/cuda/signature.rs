@@ -11,7 +11,10 @@ use crate::{Allocation, Argument, Element};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
+    /// As the workload calls it.
     pub name: String,
+    /// As the driver does.
+    pub symbol: String,
     pub parameters: Vec<Parameter>,
 }
 
@@ -21,9 +24,11 @@ pub enum Parameter {
     Integer(usize),
     Float,
     Double,
-    /// To `void`, to bytes or to a type that no buffer has, so any buffer will do.
+    /// To `void`, to bytes, to the word of 64-bit atomics or to a type that no buffer has, so any buffer will do.
     Pointer,
     IntPointer,
+    LongPointer,
+    HalfPointer,
     FloatPointer,
     DoublePointer,
     /// A pointer or a 64-bit integer.
@@ -41,6 +46,7 @@ pub fn read_all(ptx: &str) -> Vec<Signature> {
         let declarations = rest.split_once(')')?.0.split(',').filter(|text| !text.trim().is_empty());
         Some(Signature {
             name: name.trim().to_owned(),
+            symbol: name.trim().to_owned(),
             parameters: declarations.map(Parameter::read).collect::<Option<_>>()?,
         })
     };
@@ -53,6 +59,10 @@ pub fn question(kernels: &[Signature]) -> String {
 template <class> struct tallyho_to { static constexpr char letter = 'p'; };
 template <> struct tallyho_to<int> { static constexpr char letter = 'i'; };
 template <> struct tallyho_to<unsigned> { static constexpr char letter = 'i'; };
+template <> struct tallyho_to<long> { static constexpr char letter = 'l'; };
+template <> struct tallyho_to<long long> { static constexpr char letter = 'l'; };
+struct __half;
+template <> struct tallyho_to<__half> { static constexpr char letter = 'h'; };
 template <> struct tallyho_to<float> { static constexpr char letter = 'f'; };
 template <> struct tallyho_to<double> { static constexpr char letter = 'd'; };
 template <class> struct tallyho_type { static constexpr char letter = '-'; };
@@ -83,6 +93,8 @@ pub fn learn_types(kernels: &mut [Signature], answer: &str) {
                 (Parameter::Word, Ok(b'-')) => Parameter::Integer(8),
                 (Parameter::Word, Ok(b'p')) => Parameter::Pointer,
                 (Parameter::Word, Ok(b'i')) => Parameter::IntPointer,
+                (Parameter::Word, Ok(b'l')) => Parameter::LongPointer,
+                (Parameter::Word, Ok(b'h')) => Parameter::HalfPointer,
                 (Parameter::Word, Ok(b'f')) => Parameter::FloatPointer,
                 (Parameter::Word, Ok(b'd')) => Parameter::DoublePointer,
                 // PTX also allows a float to be declared as bare bits.
@@ -95,7 +107,7 @@ pub fn learn_types(kernels: &mut [Signature], answer: &str) {
 }
 
 impl Signature {
-    /// Whether it lacks `extern "C"`, so that its name is not the one in the source.
+    /// Whether its name is not the one in the source, as it lacks `extern "C"` and was not asked for by name.
     pub fn is_mangled(&self) -> bool {
         self.name.starts_with("_Z")
     }
@@ -115,7 +127,7 @@ impl Signature {
             };
             parameter.encode(argument).ok_or_else(mismatch)
         };
-        self.parameters.iter().zip(arguments.iter().copied()).enumerate().map(encode).collect()
+        self.parameters.iter().zip(arguments).enumerate().map(encode).collect()
     }
 }
 
@@ -142,12 +154,13 @@ impl Parameter {
         }
     }
 
-    fn encode(self, argument: Argument<(Allocation, Element)>) -> Option<Vec<u8>> {
+    fn encode(self, argument: &Argument<(Allocation, Element)>) -> Option<Vec<u8>> {
         // There are no arguments of 8 or 16 bits, so one of 32 serves wherever its value fits.
         let narrow = |value: i64, bytes: usize| {
             (-(1 << (8 * bytes - 1))..1 << (8 * bytes)).contains(&value).then_some(value.cast_unsigned())
         };
-        let bits = match (self, argument) {
+        let bits = match (self, argument.clone()) {
+            (Self::Structure(size), Argument::Bytes(bytes)) => return (bytes.len() == size).then_some(bytes),
             (_, Argument::Input((allocation, element)) | Argument::Output((allocation, element))) => {
                 self.points_to(element).then_some(allocation.address)?
             }
@@ -167,6 +180,8 @@ impl Parameter {
             (self, element),
             (Self::Pointer | Self::Word, _)
                 | (Self::IntPointer, Element::I32)
+                | (Self::LongPointer, Element::I64)
+                | (Self::HalfPointer, Element::F16)
                 | (Self::FloatPointer, Element::F32)
                 | (Self::DoublePointer, Element::F64)
         )
@@ -181,15 +196,17 @@ impl fmt::Display for Parameter {
             Self::Double => f.write_str("a double"),
             Self::Pointer => f.write_str("a pointer"),
             Self::IntPointer => f.write_str("a pointer to int"),
+            Self::LongPointer => f.write_str("a pointer to int64_t"),
+            Self::HalfPointer => f.write_str("a pointer to __half"),
             Self::FloatPointer => f.write_str("a pointer to float"),
             Self::DoublePointer => f.write_str("a pointer to double"),
             Self::Word => f.write_str("a pointer or an integer of 64 bits"),
-            Self::Structure(_) => f.write_str("a structure, which can only be passed in a buffer"),
+            Self::Structure(bytes) => write!(f, "a structure of {bytes} bytes, padding included"),
         }
     }
 }
 
-fn describe(argument: Argument<(Allocation, Element)>) -> String {
+fn describe(argument: &Argument<(Allocation, Element)>) -> String {
     match argument {
         Argument::Input((_, element)) | Argument::Output((_, element)) => {
             format!("a buffer of {element:?}").to_lowercase()
@@ -200,6 +217,7 @@ fn describe(argument: Argument<(Allocation, Element)>) -> String {
         Argument::U64(value) => format!("the u64 {value}"),
         Argument::F32(value) => format!("the f32 {value:?}"),
         Argument::F64(value) => format!("the f64 {value:?}"),
+        Argument::Bytes(bytes) => format!("a structure of {} bytes", bytes.len()),
     }
 }
 
@@ -233,7 +251,7 @@ mod tests {
 
     #[test]
     fn a_narrow_integer_takes_only_what_fits() {
-        let byte = |value| Parameter::Integer(1).encode(Argument::I32(value));
+        let byte = |value| Parameter::Integer(1).encode(&Argument::I32(value));
         assert_eq!(
             [byte(-128), byte(255), byte(-129), byte(256)],
             [Some(vec![128]), Some(vec![255]), None, None]

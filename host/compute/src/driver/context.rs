@@ -2,7 +2,7 @@
 
 use std::{ptr, sync::Arc, time::Duration};
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUstream_flags};
+use cudarc::driver::sys::{self, CUctx_flags, CUdevice_attribute, CUevent_flags, CUstream_flags};
 
 use super::{CudaError, Driver, Ordinal, call};
 
@@ -31,6 +31,8 @@ impl Context {
         let (mut context, mut stream) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the driver is started, and the pointers are to live handles.
         unsafe {
+            // By default a wait spins, on a CPU that the GPU's other workers need.
+            call!(cuDevicePrimaryCtxSetFlags_v2(device, CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32))?;
             call!(cuDevicePrimaryCtxRetain(&mut context, device))?;
             call!(cuCtxSetCurrent(context))?;
             call!(cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
@@ -80,9 +82,10 @@ impl CudaEvent {
 
     fn record(context: &Arc<Context>, flags: CUevent_flags) -> Result<Self, CudaError> {
         let stream = context.enter()?;
-        let mut handle = ptr::null_mut();
+        let (mut handle, flags) =
+            (ptr::null_mut(), flags as u32 | CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32);
         // SAFETY: the pointer is to a live handle.
-        unsafe { call!(cuEventCreate(&mut handle, flags as u32)) }?;
+        unsafe { call!(cuEventCreate(&mut handle, flags)) }?;
         let event = Self { context: context.clone(), event: Handle(handle) };
         // SAFETY: the event and the stream are of the same context.
         unsafe { call!(cuEventRecord(handle, stream)) }?;

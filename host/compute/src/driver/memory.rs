@@ -28,6 +28,12 @@ impl Memory {
         self.address
     }
 
+    /// The address of the `length` bytes from `offset` on, if it has them.
+    pub(super) fn place_of(&self, offset: usize, length: usize) -> Result<u64, CudaError> {
+        CudaError::require(offset.saturating_add(length) <= self.bytes, "the length of a copy")?;
+        Ok(self.address + offset as u64)
+    }
+
     /// Queues setting every byte to zero.
     pub fn clear(&self) -> Result<(), CudaError> {
         // SAFETY: the range is the allocation, which outlives what is queued.

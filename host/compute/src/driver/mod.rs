@@ -1,4 +1,4 @@
-//! NVIDIA's libraries, loaded at run time and narrowed to a safe interface: the driver, NVRTC and NVML.
+//! NVIDIA's libraries, loaded at run time and narrowed to a safe interface: the driver, NVRTC, NVML and NVTX.
 //!
 //! Only workers and probes may call the libraries, since a driver can hang or crash its caller.
 #![allow(unsafe_code)]
@@ -11,6 +11,7 @@ mod memory;
 mod module;
 pub mod nvml;
 pub mod nvrtc;
+pub mod nvtx;
 mod staging;
 
 use std::{ffi::CStr, fmt};

@@ -35,10 +35,9 @@ impl Staging {
         })
     }
 
-    /// Queues a copy of `bytes` to the start of `memory`.
-    pub fn upload(&mut self, memory: &Memory, bytes: &[u8]) -> Result<(), CudaError> {
-        CudaError::require(bytes.len() <= memory.bytes(), "the length of a copy")?;
-        let mut target = memory.address();
+    /// Queues a copy of `bytes` to `memory`, from `offset` on.
+    pub fn upload(&mut self, memory: &Memory, offset: usize, bytes: &[u8]) -> Result<(), CudaError> {
+        let mut target = memory.place_of(offset, bytes.len())?;
         for chunk in bytes.chunks(HALF) {
             let place = self.take(chunk.len())?;
             // SAFETY: `place` has room for the chunk, and is not taken again until the GPU has read it.
@@ -51,10 +50,9 @@ impl Staging {
         Ok(())
     }
 
-    /// Fills `bytes` from the start of `memory`, after all that is queued.
-    pub fn download(&mut self, memory: &Memory, bytes: &mut [u8]) -> Result<(), CudaError> {
-        CudaError::require(bytes.len() <= memory.bytes(), "the length of a copy")?;
-        let mut source = memory.address();
+    /// Fills `bytes` from `offset` on in `memory`, after all that is queued.
+    pub fn download(&mut self, memory: &Memory, offset: usize, bytes: &mut [u8]) -> Result<(), CudaError> {
+        let mut source = memory.place_of(offset, bytes.len())?;
         let mut pending = None;
         for chunk in bytes.chunks_mut(HALF) {
             let place = self.take(chunk.len())?;

@@ -13,7 +13,7 @@ use super::{Current, Ledger, witness};
 use crate::{
     journal::{self, Entry, Lookup, Reading},
     model::{
-        AttemptId, Case, Code, Digest, Earlier, FrozenItem, ItemIndex, Job, Outcome, Past, Problem, Recheck,
+        AttemptId, Case, Code, Digest, Earlier, FrozenItem, ItemIndex, Outcome, Past, Problem, Recheck,
         Refusal, Term, Workload,
         event::{Ended, Event, Waiver},
     },
@@ -155,10 +155,7 @@ impl Run {
     }
 
     pub fn workload(&self) -> Option<&Workload> {
-        match &self.spec.job {
-            Job::Workload(workload) => Some(workload),
-            Job::Program(_) => None,
-        }
+        self.spec.job.workload()
     }
 
     /// The journal's line for an outcome.

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Mpi, Object, Program};
+use super::{Digest, Input, Mpi, Object, Program};
 
 /// What is done to each item. It never changes in the life of a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,13 @@ impl Job {
         match self {
             Self::Program(program) => Some(program),
             Self::Workload(_) => None,
+        }
+    }
+
+    pub fn workload(&self) -> Option<&Workload> {
+        match self {
+            Self::Workload(workload) => Some(workload),
+            Self::Program(_) => None,
         }
     }
 
@@ -47,6 +54,12 @@ pub struct Workload {
     pub bundled: bool,
     pub has_kernels: bool,
     pub has_finalizer: bool,
+    /// The files among its options. They are among the inputs of each item too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    /// How many workers it would have on a GPU, if more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers_per_gpu: Option<u32>,
 }
 
 /// How outcomes are judged. A term that changes any of it makes every earlier verdict out of date.

@@ -88,6 +88,8 @@ mod tests {
             bundled: false,
             has_kernels: true,
             has_finalizer: false,
+            inputs: Vec::new(),
+            workers_per_gpu: None,
         };
         let launch = Launch {
             version: "1".into(),

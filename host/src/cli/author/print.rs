@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use console::measure_text_width;
+use tallyho_compute::driver::nvrtc::Source;
 use tallyho_core::model::text;
 
 use crate::author::{Check, Field, Inspection, Kind, Language, Project, Status};
@@ -58,9 +59,12 @@ pub fn inspection(found: &Inspection) -> String {
     row("interfaces", &found.interfaces);
     row("may", &found.access.iter().map(ToString::to_string).collect::<Vec<_>>());
     row("no access", &["network, environment, other files".to_owned()]);
-    let sources =
-        found.kernels.iter().map(|source| format!("{}: {}", source.file, source.functions.join(", ")));
+    let sources = found.kernels.iter().map(|source| match &source.functions[..] {
+        [] => source.file.clone(),
+        functions => format!("{}: {}", source.file, functions.join(", ")),
+    });
     row("kernels", &sources.collect::<Vec<_>>());
+    row("workers", found.workers_per_gpu.map(|count| format!("{count} for each GPU")).as_slice());
     row("parameters", found.params.as_deref().unwrap_or_default());
 
     let mut parts = vec![table(&rows, "")];
@@ -72,6 +76,21 @@ pub fn inspection(found: &Inspection) -> String {
         }
     }
     parts.join("\n\n")
+}
+
+/// Each line has its number, so that no file can pass a part of itself off as another file.
+pub fn kernels(sources: &[Source]) -> String {
+    let listing = |Source { name, text, instances }: &Source| {
+        let instances =
+            instances.iter().map(|instance| format!("\n  with the instance {}", instance.escape_debug()));
+        let lines = (1..).zip(text.lines()).map(|(number, line)| format!("\n{number:5}  {line}"));
+        format!("{}{}", name.escape_debug(), String::from_iter(instances.chain(lines)))
+    };
+    if sources.is_empty() {
+        "it has no kernels".into()
+    } else {
+        Vec::from_iter(sources.iter().map(listing)).join("\n\n")
+    }
 }
 
 fn fields_table(fields: &[Field]) -> String {

@@ -29,6 +29,8 @@ pub enum Source {
     Example {
         json: String,
         folder: PathBuf,
+        /// Each of its items is followed by a copy.
+        is_repeated: bool,
     },
 }
 

@@ -11,6 +11,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use tallyho_compute::driver::nvtx;
 use tallyho_core::{
     model::{Code, Device, Memory, Problem},
     rundir::files,
@@ -221,6 +222,9 @@ impl Worker {
                 let doubt = Some(Problem::error(Code::ResidentFailed, message));
                 self.farewell = Some(Farewell { doubt, is_orderly: true, warnings: Vec::new() });
             }
+        } else if nvtx::is_watched() {
+            self.child.sender.close().await;
+            within(node, 1, async { while self.reply().await.is_some() {} }).await;
         }
         self.kill().await
     }

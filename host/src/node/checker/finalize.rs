@@ -24,6 +24,7 @@ pub async fn finalize(
         run_dir: run_dir.to_owned(),
         workload: workload.component.clone(),
         options: options.clone(),
+        inputs: workload.inputs.clone(),
         outcomes: outcomes.to_owned(),
         staging: staging.to_owned(),
         partial,

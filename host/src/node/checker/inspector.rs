@@ -2,15 +2,15 @@
 
 use std::{path::Path, sync::Once};
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::de::DeserializeOwned;
-use tallyho_core::model::{Checks, Code, Component, Digest, Item, Object, Problem, Refusal};
+use tallyho_core::model::{Checks, Code, Component, Digest, Input, Item, Object, Problem, Refusal};
 use tallyho_sandbox::schema::Violation;
 use tokio::runtime::{self, Runtime};
 
 use super::link::{Link, Lost, TRIES};
-use crate::protocol::checker::{Description, Judge, Opened, Planned, ReadRules, Request, Vetted};
+use crate::protocol::checker::{Configured, Description, Judge, Opened, Planned, ReadRules, Request, Vetted};
 
 /// Its methods block, so they are not for asynchronous code. Its process starts with the first question.
 pub struct Inspector {
@@ -48,7 +48,13 @@ impl Inspector {
     }
 
     pub fn check_options(&mut self, options: &Object) -> anyhow::Result<Vec<Violation>> {
-        Ok(self.check(&[Request::CheckOptions(options.clone())])?.concat())
+        Ok(self.check::<Vec<Violation>>(&[Request::CheckOptions(options.clone())])?.concat())
+    }
+
+    /// `inputs` are the files among the options, unless those are yet to be made.
+    pub fn configure(&mut self, options: &Object, inputs: Option<&[Input]>) -> anyhow::Result<Configured> {
+        let request = Request::Configure { options: options.clone(), inputs: inputs.map(Vec::from) };
+        self.check(&[request])?.pop().context("the checker gave no answer")
     }
 
     /// The violations of each entry.
@@ -56,12 +62,15 @@ impl Inspector {
         self.check(&entries.iter().cloned().map(Request::CheckEntry).collect::<Vec<_>>())
     }
 
-    fn check(&mut self, requests: &[Request]) -> anyhow::Result<Vec<Vec<Violation>>> {
+    fn check<T: DeserializeOwned>(&mut self, requests: &[Request]) -> anyhow::Result<Vec<T>> {
         let mut answers = Vec::with_capacity(requests.len());
         match self.runtime.block_on(self.session.ask_all(requests, &mut answers)) {
             Ok(()) => Ok(answers),
             Err(Lost::Overran(overrun)) => {
-                bail!(Refusal::new(format!("the workload's schema {}", overrun.describe())))
+                bail!(Refusal::new(format!(
+                    "the workload's check of its fields or options {}",
+                    overrun.describe()
+                )))
             }
             Err(Lost::Died(cause)) => bail!("cannot apply the workload's schema: {cause}"),
         }

@@ -63,9 +63,9 @@ pub fn exercise(uuid: &str) -> anyhow::Result<()> {
     let mut received = vec![0u32; sent.len()];
     let (memory, mut staging) = (Memory::new(&context, size_of_val(&*sent))?, Staging::new(&context)?);
     let kernel = Module::load(&context, EXERCISE.as_bytes())?.function(c"exercise", vec![8])?;
-    staging.upload(&memory, bytemuck::cast_slice(&sent))?;
+    staging.upload(&memory, 0, bytemuck::cast_slice(&sent))?;
     kernel.launch(SHAPE, &[memory.address().to_le_bytes()])?;
-    staging.download(&memory, bytemuck::cast_slice_mut(&mut received))?;
+    staging.download(&memory, 0, bytemuck::cast_slice_mut(&mut received))?;
     let expected = sent.iter().zip(0..).map(|(word, i)| word.wrapping_mul(3).wrapping_add(i));
     let wrong = expected.zip(&received).filter(|(expected, received)| expected != *received).count();
     ensure!(wrong == 0, "a test kernel got {wrong} of {} results wrong", sent.len());

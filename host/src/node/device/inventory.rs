@@ -200,7 +200,8 @@ async fn survey(visible: Option<&str>) -> Result<Survey, Unavailable> {
         .map_err(|error| driver_trouble(format!("looking for GPUs failed: {error}")))?
 }
 
-async fn find_compiler() -> Result<Compiler, Unavailable> {
+/// The NVRTC that a worker would load.
+pub async fn find_compiler() -> Result<Compiler, Unavailable> {
     let crashed =
         |error| Unavailable::new(format!("loading NVRTC failed: {error}"), "set TALLYHO_NVRTC to another");
     ask(Question::Compiler, None).await.map_err(crashed)?

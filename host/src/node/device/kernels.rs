@@ -5,7 +5,7 @@ use tallyho_compute::{
     cache::{Cache, Key},
     driver::{
         Unavailable, Version,
-        nvrtc::{KernelUse, Nvrtc},
+        nvrtc::{KernelUse, Nvrtc, Sources},
     },
 };
 use tallyho_core::model::Refusal;
@@ -22,18 +22,15 @@ pub enum KernelFault {
     Rejected(String),
 }
 
-/// Compiles each source, a name and CUDA C, in a child. `capability` is that of the GPU to compile for.
-pub async fn check_kernels(
-    sources: Vec<(String, String)>,
-    capability: Version,
-) -> Result<Vec<KernelUse>, KernelFault> {
+/// Compiles the sources in a child. `capability` is that of the GPU to compile for.
+pub async fn check_kernels(sources: Sources, capability: Version) -> Result<Vec<KernelUse>, KernelFault> {
     let answer = ask(Question::Kernels { sources, capability }, None).await;
     answer.map_err(|error| KernelFault::Rejected(format!("the compiler did not finish: {error}")))?
 }
 
 /// Refuses sources that do not compile for the first GPU of `node`, before a run is made of them.
-pub async fn vet_kernels(sources: Vec<(String, String)>, node: &Inventory) -> Result<(), Refusal> {
-    let Some(found) = node.gpus.first().filter(|_| !sources.is_empty()) else { return Ok(()) };
+pub async fn vet_kernels(sources: Sources, node: &Inventory) -> Result<(), Refusal> {
+    let Some(found) = node.gpus.first().filter(|_| !sources.files.is_empty()) else { return Ok(()) };
     let (capability, cache) = (found.gpu.capability, Cache::locate().ok());
     let key = Key::of(&format!("kernels that compile {:?} {capability} {sources:?}", node.compiler));
     if cache.as_ref().is_some_and(|cache| cache.read(key).is_some()) {
@@ -50,15 +47,7 @@ pub async fn vet_kernels(sources: Vec<(String, String)>, node: &Inventory) -> Re
     Ok(())
 }
 
-pub(super) fn measure(
-    sources: &[(String, String)],
-    capability: Version,
-) -> Result<Vec<KernelUse>, KernelFault> {
+pub(super) fn measure(sources: &Sources, capability: Version) -> Result<Vec<KernelUse>, KernelFault> {
     let nvrtc = Nvrtc::load().map_err(KernelFault::NoCompiler)?;
-    let mut kernels = Vec::new();
-    for (name, source) in sources {
-        let measured = nvrtc.measure(name, source, capability);
-        kernels.extend(measured.map_err(|error| KernelFault::Rejected(error.to_string()))?);
-    }
-    Ok(kernels)
+    nvrtc.measure(sources, capability).map_err(|error| KernelFault::Rejected(error.to_string()))
 }

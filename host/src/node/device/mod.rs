@@ -15,7 +15,7 @@ mod seating;
 
 pub use answers::probe_main;
 pub use binding::{as_device, bound_devices, worker_environment};
-pub use inventory::{diagnose, discover};
+pub use inventory::{diagnose, discover, find_compiler};
 pub use job::{check_trust, place_job};
 pub use kernels::{KernelFault, check_kernels, vet_kernels};
 pub use numbering::Numbering;

@@ -14,6 +14,7 @@ use meter::Meter;
 pub use program::{RankPlace, rank_main};
 use runner::Runner;
 use rustix::fs::SeekFrom;
+use tallyho_compute::driver::nvtx;
 use tallyho_core::model::{Code, ErrorKind, InputStamp, ItemError, Job, Problem, text};
 
 use crate::{
@@ -100,7 +101,11 @@ fn call(runner: &mut dyn Runner, tasks: &[FrozenTask], inputs: &mut Inputs) -> V
     let stamps = Vec::from_iter(tasks.iter().map(|task| admit(task, inputs)));
     let runnable =
         Vec::from_iter(tasks.iter().zip(&stamps).filter(|(_, stamps)| stamps.is_ok()).map(|(task, _)| task));
+    let range = runnable
+        .first()
+        .map(|task| nvtx::Range::open(format_args!("item {} attempt {}", task.item.id, task.number)));
     let mut reports = runner.run(&runnable).into_iter();
+    drop(range);
     let report = |(task, stamps)| match stamps {
         Ok(stamps) => {
             review(task, Report { stamps, ..reports.next().expect("a runner reports each task") }, inputs)

@@ -119,7 +119,7 @@ fn write_fits(path: &Path, header: &[String], planes: &[(&str, &[f64])]) -> Resu
                 name,
                 shape,
                 element: Element::F32,
-                values: Values::Floats(values),
+                values: Values::F64(values),
                 header,
             })?;
         }

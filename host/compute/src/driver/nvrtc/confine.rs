@@ -1,4 +1,4 @@
-//! Runs the compiler on a thread that can open no file.
+//! Runs the compiler on a thread that can open no file, as if there were none.
 //!
 //! This is a seccomp filter and not a Landlock rule, as the kernels of most clusters have no Landlock.
 
@@ -32,7 +32,7 @@ pub fn without_files<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> 
 fn deny_opening() -> io::Result<()> {
     let apply = || -> Result<(), seccompiler::Error> {
         let rules = DENIED.iter().map(|&call| (call, Vec::new())).collect();
-        let (otherwise, denial) = (SeccompAction::Allow, SeccompAction::Errno(libc::EACCES as u32));
+        let (otherwise, denial) = (SeccompAction::Allow, SeccompAction::Errno(libc::ENOENT as u32));
         let filter = SeccompFilter::new(rules, otherwise, denial, std::env::consts::ARCH.try_into()?)?;
         seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
     };
@@ -49,7 +49,7 @@ mod tests {
     fn only_the_confined_thread_loses_its_files() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let inside = without_files(|| File::open(file.path())).unwrap();
-        assert_eq!(inside.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        assert_eq!(inside.unwrap_err().kind(), io::ErrorKind::NotFound);
         assert!(File::open(file.path()).is_ok());
     }
 }

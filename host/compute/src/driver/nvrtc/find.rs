@@ -1,7 +1,10 @@
 //! Finds NVRTC where its installers put it.
 
 use std::{
-    env, mem,
+    env,
+    ffi::{CStr, OsStr, c_void},
+    mem,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -59,6 +62,16 @@ pub fn open_builtins(nvrtc: &Path, version: Version) {
     // If it is in neither place, the first compile says so.
     if let Ok(library) = load(&nvrtc.with_file_name(&name)).or_else(|_| load(Path::new(&name))) {
         mem::forget(library);
+    }
+}
+
+/// The loaded library that holds `function`.
+pub fn file_of(function: *const c_void) -> Option<PathBuf> {
+    // SAFETY: the structure is only pointers, which `dladdr` sets when it succeeds. The name lasts as the library does.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        let is_found = libc::dladdr(function, &mut found) != 0;
+        is_found.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
     }
 }
 

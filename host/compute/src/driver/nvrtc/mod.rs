@@ -2,33 +2,44 @@
 
 mod confine;
 mod find;
+mod includes;
+mod sources;
+mod stock;
 mod target;
 mod usage;
 
 use std::{
     ffi::{CStr, CString, c_char, c_void},
     io,
+    os::unix::ffi::OsStrExt,
     path::PathBuf,
     ptr,
 };
 
 use libloading::Library;
+pub use sources::{Program, Source, Sources};
+use stock::Stock;
 pub use target::Target;
 pub use usage::KernelUse;
 
 use super::{Unavailable, Version, text_in};
+use crate::cache::Cache;
 
-type Program = *mut c_void;
+type Handle = *mut c_void;
 type Strings = *const *const c_char;
-type Size = unsafe extern "C" fn(Program, *mut usize) -> u32;
-type Get = unsafe extern "C" fn(Program, *mut c_char) -> u32;
+type Size = unsafe extern "C" fn(Handle, *mut usize) -> u32;
+type Get = unsafe extern "C" fn(Handle, *mut c_char) -> u32;
 const SUCCESS: u32 = 0;
 
 /// The functions of nvrtc.h that are used.
 struct Api {
-    create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, i32, Strings, Strings) -> u32,
-    compile: unsafe extern "C" fn(Program, i32, Strings) -> u32,
-    destroy: unsafe extern "C" fn(*mut Program) -> u32,
+    create: unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, i32, Strings, Strings) -> u32,
+    compile: unsafe extern "C" fn(Handle, i32, Strings) -> u32,
+    add_name: unsafe extern "C" fn(Handle, *const c_char) -> u32,
+    lowered_name: unsafe extern "C" fn(Handle, *const c_char, *mut *const c_char) -> u32,
+    /// Only the latest releases carry NVIDIA's headers.
+    unpack_headers: Option<unsafe extern "C" fn(*const c_char, u32, *mut *const c_char) -> u32>,
+    destroy: unsafe extern "C" fn(*mut Handle) -> u32,
     describe: unsafe extern "C" fn(u32) -> *const c_char,
     log: (Size, Get),
     ptx: (Size, Get),
@@ -38,7 +49,7 @@ struct Api {
 pub struct Nvrtc {
     api: Api,
     pub version: Version,
-    /// Where it was loaded from, or its bare name if the system's loader found it.
+    /// Where it was loaded from.
     pub path: PathBuf,
     /// The compute capabilities that it can compile for, in ascending order.
     pub capabilities: Vec<Version>,
@@ -50,6 +61,17 @@ pub struct Compiled {
     /// Empty unless the options named a real architecture, `sm_…`.
     pub cubin: Vec<u8>,
     pub log: String,
+    /// Each kernel that was asked for by name, with its symbol.
+    instances: Vec<(String, String)>,
+}
+
+impl Compiled {
+    /// What the workload calls the kernel with this `symbol`. `sum<K>` and `sum<4>` may be one.
+    pub fn names_of(&self, symbol: &str) -> Vec<String> {
+        let asked = self.instances.iter().filter(|(_, lowered)| lowered == symbol);
+        let names = Vec::from_iter(asked.map(|(name, _)| name.clone()));
+        if names.is_empty() { vec![symbol.to_owned()] } else { names }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +107,9 @@ impl Nvrtc {
             let api = Api {
                 create: *library.get("nvrtcCreateProgram")?,
                 compile: *library.get("nvrtcCompileProgram")?,
+                add_name: *library.get("nvrtcAddNameExpression")?,
+                lowered_name: *library.get("nvrtcGetLoweredName")?,
+                unpack_headers: library.get("nvrtcInstallBundledHeaders").ok().map(|function| *function),
                 destroy: *library.get("nvrtcDestroyProgram")?,
                 describe: *library.get("nvrtcGetErrorString")?,
                 log: (*library.get("nvrtcGetProgramLogSize")?, *library.get("nvrtcGetProgramLog")?),
@@ -95,51 +120,96 @@ impl Nvrtc {
             library.get::<GetNumbers>("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut numbers = vec![0; count.unsigned_abs() as usize];
             library.get::<GetNumbers>("nvrtcGetSupportedArchs")?(numbers.as_mut_ptr());
+            let path = find::file_of(api.create as *const c_void).unwrap_or(path);
             find::open_builtins(&path, version);
             let capabilities = numbers.iter().map(|number| Version(number / 10, number % 10)).collect();
             Ok(Self { api, version, path, capabilities })
         }
     }
 
-    /// Compiles `source`, which messages call `name`. The compiler can open no file, so that an `#include`
-    /// cannot copy one into its log or its code.
-    pub fn compile(&self, name: &str, source: &str, options: &[&str]) -> Result<Compiled, CompileError> {
-        if let Some((before, _)) = source.split_once('\0') {
-            let line = before.matches('\n').count() + 1;
-            return Err(CompileError::Rejected(format!("{name}({line}): error: there is a NUL character")));
-        }
+    /// A program for each of the files that no other includes.
+    pub fn programs(&self, sources: &Sources) -> Result<Vec<Program>, CompileError> {
+        let unpack = || self.unpack_headers();
+        sources.programs(&Stock::new(&self.path, &unpack)).map_err(CompileError::Rejected)
+    }
+
+    /// The folder in the cache that has the headers which it carries.
+    fn unpack_headers(&self) -> Option<PathBuf> {
+        let unpack = self.api.unpack_headers?;
+        let folder = Cache::locate().ok()?.subfolder(&format!("headers-{}", self.version)).ok()?;
+        let path = CString::new(folder.as_os_str().as_bytes()).ok()?;
+        // SAFETY: the path ends in a NUL, and the pointer for a message may be null.
+        (unsafe { unpack(path.as_ptr(), 0, ptr::null_mut()) } == SUCCESS).then_some(folder)
+    }
+
+    /// The compiler can open no file, so that no `#include` can copy one into its log or its code.
+    pub fn compile(&self, program: &Program, options: &[&str]) -> Result<Compiled, CompileError> {
         // From 12.9 on, NVRTC would otherwise start the driver and use its cache of files.
         let uncached = (self.version >= Version(12, 9)).then_some("--no-cache");
-        let terminated = |text: &str| CString::new(text.replace('\0', "")).unwrap_or_default();
-        let options: Vec<CString> = options.iter().copied().chain(uncached).map(terminated).collect();
-        confine::without_files(|| self.api.run(&terminated(name), &terminated(source), &options))
-            .map_err(CompileError::Unconfined)?
+        let defines = program.defines.iter().map(|(name, value)| format!("--define-macro={name}={value}"));
+        let options =
+            Vec::from_iter(options.iter().copied().chain(uncached).map(String::from).chain(defines));
+        confine::without_files(|| self.api.run(program, &options)).map_err(CompileError::Unconfined)?
+    }
+}
+
+/// Strings as C takes a list of them.
+struct Terminated {
+    _strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl Terminated {
+    fn of<'a>(texts: impl IntoIterator<Item = &'a String>) -> Self {
+        let terminated = |text: &String| CString::new(text.replace('\0', "")).unwrap_or_default();
+        let strings = Vec::from_iter(texts.into_iter().map(terminated));
+        Self { pointers: strings.iter().map(|string| string.as_ptr()).collect(), _strings: strings }
     }
 }
 
 impl Api {
-    fn run(&self, name: &CStr, source: &CStr, options: &[CString]) -> Result<Compiled, CompileError> {
-        let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
-        let mut program = ptr::null_mut();
-        // SAFETY: the strings end in NUL and outlive the program, which is used only until it is destroyed.
+    fn run(&self, program: &Program, options: &[String]) -> Result<Compiled, CompileError> {
+        let (main, options) = (Terminated::of([&program.text, &program.name]), Terminated::of(options));
+        let (names, texts) =
+            (Terminated::of(program.headers.keys()), Terminated::of(program.headers.values()));
+        let (instances, count) = (Terminated::of(&program.instances), program.headers.len() as i32);
+        let mut handle = ptr::null_mut();
+        // SAFETY: the strings end in NUL and outlive the handle, which is used only until it is destroyed. So is
+        // each lowered name.
         unsafe {
-            let status =
-                (self.create)(&mut program, source.as_ptr(), name.as_ptr(), 0, ptr::null(), ptr::null());
+            let (text, name) = (main.pointers[0], main.pointers[1]);
+            let status = (self.create)(
+                &mut handle,
+                text,
+                name,
+                count,
+                texts.pointers.as_ptr(),
+                names.pointers.as_ptr(),
+            );
             if status != SUCCESS {
                 return Err(self.failure(status, ""));
             }
-            let status = (self.compile)(program, options.len() as i32, options.as_ptr());
-            let log = text_in(&fetch(program, self.log));
+            for &instance in &instances.pointers {
+                (self.add_name)(handle, instance);
+            }
+            let status = (self.compile)(handle, options.pointers.len() as i32, options.pointers.as_ptr());
+            let lower = |(name, &instance): (&String, _)| {
+                let mut symbol = ptr::null();
+                let is_found = (self.lowered_name)(handle, instance, &mut symbol) == SUCCESS;
+                is_found.then(|| (name.clone(), CStr::from_ptr(symbol).to_string_lossy().into_owned()))
+            };
+            let log = text_in(&fetch(handle, self.log));
             let result = if status == SUCCESS {
                 Ok(Compiled {
-                    ptx: text_in(&fetch(program, self.ptx)),
-                    cubin: fetch(program, self.cubin),
+                    ptx: text_in(&fetch(handle, self.ptx)),
+                    cubin: fetch(handle, self.cubin),
                     log,
+                    instances: program.instances.iter().zip(&instances.pointers).filter_map(lower).collect(),
                 })
             } else {
                 Err(self.failure(status, log.trim()))
             };
-            (self.destroy)(&mut program);
+            (self.destroy)(&mut handle);
             result
         }
     }
@@ -147,12 +217,16 @@ impl Api {
     fn failure(&self, status: u32, log: &str) -> CompileError {
         // SAFETY: the function gives a static string for any number.
         let name = unsafe { CStr::from_ptr((self.describe)(status)) }.to_string_lossy();
-        let hint =
-            if log.contains("open source file") { "\nA kernel's source can include no file." } else { "" };
-        CompileError::Rejected(format!(
-            "{}{hint}",
-            format_args!("{:.3000}", if log.is_empty() { &name } else { log })
-        ))
+        // Only an `#include` of a macro gets so far.
+        let hint = if log.contains("open source file") {
+            "\nThe compiler opens no file: write the header's name in the #include itself."
+        } else {
+            ""
+        };
+        // Warnings could crowd the errors out.
+        let errors =
+            Vec::from_iter(log.split("\n\n").filter(|note| !note.contains("): warning #"))).join("\n\n");
+        CompileError::Rejected(format!("{:.3000}{hint}", if log.is_empty() { &*name } else { &errors }))
     }
 }
 
@@ -160,7 +234,7 @@ impl Api {
 ///
 /// # Safety
 /// `program` is live, and the two functions are a pair.
-unsafe fn fetch(program: Program, (size, get): (Size, Get)) -> Vec<u8> {
+unsafe fn fetch(program: Handle, (size, get): (Size, Get)) -> Vec<u8> {
     let mut length = 0;
     // SAFETY: the buffer has the length that the library asked for.
     unsafe {

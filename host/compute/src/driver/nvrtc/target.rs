@@ -45,6 +45,11 @@ impl Target {
         }
     }
 
+    pub fn capability(self) -> Version {
+        let (Self::Ptx(capability) | Self::Cubin(capability)) = self;
+        capability
+    }
+
     pub fn option(self) -> String {
         match self {
             Self::Ptx(Version(major, minor)) => format!("--gpu-architecture=compute_{major}{minor}"),

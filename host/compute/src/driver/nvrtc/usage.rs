@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CompileError, Nvrtc, Target, target};
+use super::{CompileError, Nvrtc, Sources, Target, target};
 use crate::driver::Version;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,16 +17,18 @@ pub struct KernelUse {
 }
 
 impl Nvrtc {
-    /// Compiles `source` to machine code for a GPU of this `capability`, and tells what each kernel uses.
-    pub fn measure(
-        &self,
-        name: &str,
-        source: &str,
-        capability: Version,
-    ) -> Result<Vec<KernelUse>, CompileError> {
+    /// Compiles `sources` to machine code for a GPU of this `capability`, and tells what each kernel uses.
+    pub fn measure(&self, sources: &Sources, capability: Version) -> Result<Vec<KernelUse>, CompileError> {
         let architecture =
             Target::Cubin(target::nearest(&self.capabilities, capability).unwrap_or(capability)).option();
-        Ok(read_log(&self.compile(name, source, &[&architecture, "--ptxas-options=--verbose"])?.log))
+        let mut kernels = Vec::new();
+        for program in self.programs(sources)? {
+            let compiled = self.compile(&program, &[&architecture, "--ptxas-options=--verbose"])?;
+            let named =
+                |kernel: KernelUse| KernelUse { name: compiled.names_of(&kernel.name).join(", "), ..kernel };
+            kernels.extend(read_log(&compiled.log).into_iter().map(named));
+        }
+        Ok(kernels)
     }
 }
 
@@ -53,12 +55,19 @@ mod tests {
     use std::{env, fs, path::PathBuf};
 
     use super::*;
+    use crate::driver::nvrtc::Source;
 
     /// The one that `tests/run` installs.
     fn nvrtc() -> Nvrtc {
         let default = || env::home_dir().unwrap().join(".cache/tallyho-tests");
         let tools = env::var_os("TALLYHO_TEST_CACHE").map_or_else(default, PathBuf::from);
         Nvrtc::load_from(Some(tools.join("venv"))).unwrap()
+    }
+
+    fn measure(text: &str, capability: Version) -> Vec<KernelUse> {
+        let file = Source { name: "kernels.cu".into(), text: text.into(), instances: Vec::new() };
+        let sources = Sources { files: vec![file], defines: vec![("K".into(), "1024".into())] };
+        nvrtc().measure(&sources, capability).unwrap()
     }
 
     #[test]
@@ -72,7 +81,7 @@ mod tests {
             sources.iter().flat_map(|path| [(path, Version(8, 0)), (path, Version(9, 0))])
         {
             let source = fs::read_to_string(path).unwrap();
-            let kernels = nvrtc().measure("kernels.cu", &source, capability).unwrap();
+            let kernels = measure(&source, capability);
             assert_eq!(kernels.len(), source.matches("__global__").count(), "{path:?}");
             assert!(kernels.iter().all(|kernel| kernel.spill_bytes == 0), "for {capability}: {kernels:?}");
         }
@@ -88,7 +97,7 @@ mod tests {
                 _Pragma("unroll") for (int at = 0; at < 64; ++at) held[at] += held[63 - at] * tile[round];
             _Pragma("unroll") for (int at = 0; at < 64; ++at) values[at] = held[at];
         }"#;
-        let [kernel] = &nvrtc().measure("greedy.cu", source, Version(8, 0)).unwrap()[..] else { panic!() };
+        let [kernel] = &measure(source, Version(8, 0))[..] else { panic!() };
         assert_eq!((&*kernel.name, kernel.shared_bytes), ("greedy", 800));
         assert!(kernel.spill_bytes > 0 && (1..=64).contains(&kernel.registers), "{kernel:?}");
     }

@@ -6,10 +6,10 @@ use std::{
 };
 
 use tallyho_core::{
-    model::{Code, Problem},
+    model::{Code, Memory, Problem},
     rundir,
 };
-use tallyho_sandbox::{Access, Failure, Fault, Outcomes, State};
+use tallyho_sandbox::{Access, Compute, Failure, Fault, Outcomes, State};
 
 use super::Tools;
 use crate::protocol::checker::Finalization;
@@ -17,9 +17,7 @@ use crate::protocol::checker::Finalization;
 pub fn run(tools: &mut Tools, job: Finalization) -> Result<(), Problem> {
     let (code, predicate) = match call(tools, job) {
         Ok(Ok(())) => return Ok(()),
-        Ok(Err(Failure::BadInput(message) | Failure::Other(message))) => {
-            (Code::FinalizerFailed, format!("failed: {message}"))
-        }
+        Ok(Err(failure)) => (Code::FinalizerFailed, format!("failed: {}", failure.message())),
         Err(fault @ Fault::Host(_)) => (Code::CheckerLost, fault.to_string()),
         Err(fault @ (Fault::Stopped(_) | Fault::Unloadable(_))) => (Code::FinalizerFailed, fault.to_string()),
         Err(fault) => (Code::FinalizerTrap, fault.to_string()),
@@ -33,7 +31,9 @@ fn call(tools: &mut Tools, job: Finalization) -> Result<Result<(), Failure>, Fau
     let guest = tools.load(&bytes)?;
     let (count, lines) =
         prepare(&job).map_err(|error| Fault::Host(format!("its files are not ready: {error}")))?;
-    let mut instance = guest.instance(State::working(Access::for_finalizer(&job.run_dir, &job.staging)));
+    let mut instance =
+        guest.instance(State::working(Access::for_finalizer(&job.run_dir, &job.inputs, &job.staging)));
+    instance.state().compute = Some(Compute::new(None, Memory(u64::MAX)));
     instance.state().outcomes = Some(Outcomes { lines, partial: job.partial });
     let options = serde_json::Value::from(job.options).to_string();
     let limit = job.timeout.saturating_mul(u32::try_from(count + 1).unwrap_or(u32::MAX));

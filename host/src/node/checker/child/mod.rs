@@ -63,6 +63,9 @@ impl Checker {
             }
             Request::VetSchema => parent.answer(&tools.schema(&mem::take(upload)).map(drop)),
             Request::CheckOptions(options) => parent.answer(&open()?.check_options(&parent, options)),
+            Request::Configure { options, inputs } => {
+                parent.answer(&open()?.configure(&parent, options, inputs))
+            }
             Request::CheckEntry(entry) => parent.answer(&open()?.check_entry(&parent, entry)),
             Request::Plan { entry, options } => parent.answer(&open()?.plan(&parent, &entry, options)),
             Request::Setup(setup) => {

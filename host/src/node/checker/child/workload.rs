@@ -10,9 +10,9 @@ use tallyho_sandbox::{
 };
 
 use super::{Parent, Tools, interfaces};
-use crate::protocol::checker::{Description, Kernel, Planned, Unplanned};
+use crate::protocol::checker::{Configured, Description, Planned, Unplanned};
 
-/// For planning one entry.
+/// For planning one entry, and for checking the options.
 const PLAN_TIME: Duration = Duration::from_secs(300);
 /// The most bytes that the items of one entry may have, as JSON. They travel in one message.
 const PLAN_LIMIT: usize = 48 << 20;
@@ -37,6 +37,8 @@ impl Workload {
         let guest = tools.load(bytes)?;
         let mut instance = guest.instance(State::confined(Access::default(), memory));
         let said = tools.parent.within(timeout, 0, || guest.describe(&mut instance))?;
+        let kernels = tools.parent.within(timeout, 0, || guest.cuda_sources(&mut instance, &said))?;
+        let workers_per_gpu = tools.parent.within(timeout, 0, || guest.workers_per_gpu(&mut instance))?;
         for (what, text) in [("name", &said.name), ("version", &said.version)] {
             if text.is_empty() || text.len() > 100 || text.contains(|c: char| c.is_control() || c == '=') {
                 let text = text::clip(text, 100);
@@ -57,11 +59,8 @@ impl Workload {
             version: said.version,
             entry_schema,
             options_schema,
-            kernels: said
-                .cuda_sources
-                .into_iter()
-                .map(|file| Kernel { name: file.name, text: file.text })
-                .collect(),
+            kernels,
+            workers_per_gpu,
             has_plan: guest.has_plan(),
             has_finalizer: guest.has_finalizer(),
             interfaces: interfaces(&guest),
@@ -71,6 +70,23 @@ impl Workload {
 
     pub fn check_options(&self, parent: &Parent, options: Object) -> Vec<Violation> {
         parent.within(Checks::default().timeout, 0, || self.options.check(&options.into()))
+    }
+
+    pub fn configure(&self, parent: &Parent, options: Object, inputs: Option<Vec<Input>>) -> Configured {
+        let options = Value::from(options).to_string();
+        let instance = |inputs| self.guest.instance(State::working(Access::for_plan(inputs)));
+        let configure = || {
+            if let Some(inputs) = &inputs
+                && let Err(failure) = self.guest.check_options(&mut instance(inputs), &options)?
+            {
+                return Ok(Err(failure));
+            }
+            self.guest.defines(&mut instance(&[]), &options)
+        };
+        match parent.within(PLAN_TIME, 0, configure) {
+            Ok(answer) => answer.map_err(|failure| text::clip(&failure.message(), 4096).into_owned()),
+            Err::<_, Fault>(fault) => Err(format!("the workload {fault}")),
+        }
     }
 
     pub fn check_entry(&self, parent: &Parent, entry: Object) -> Vec<Violation> {

@@ -59,6 +59,7 @@ impl Workload for Launcher {
     const NAME: &str = "launcher";
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const CUDA_SOURCES: &[CudaSource] = &[CudaSource::new("kernels.cu", BLANK)];
+    const WORKERS_PER_GPU: u32 = 1;
     type Item = Item;
     type Options = Options;
     type Record = Record;
