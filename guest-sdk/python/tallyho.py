@@ -12,6 +12,7 @@
 With `tallyho.serve(function, batch=64)`, the function takes a list of items and returns a list of records.
 
 tallyho puts this file on the program's path, so there is nothing to install. It needs Python 3.8.
+Where the package tallyho-cli is installed, this module also has `map` and `Run`.
 """
 
 from __future__ import annotations
@@ -31,11 +32,24 @@ from typing import TYPE_CHECKING, Any, overload
 
 __all__ = ["Item", "serve"]
 
-# Python 3.8 cannot subscript dict when it runs.
 if TYPE_CHECKING:
+    from tallyho_cli import Error, Failed, Run, map
+
+    __all__ += ["Error", "Failed", "Run", "map"]
+
+    # Python 3.8 cannot subscript dict when it runs.
     _Fields = dict[str, Any]
 else:
     _Fields = dict
+
+    def __getattr__(name: str) -> object:
+        """A worker has this one file, and seldom needs the rest."""
+        if name not in ("Error", "Failed", "Run", "map"):
+            raise AttributeError(f"module 'tallyho' has no attribute {name!r}")
+        import tallyho_cli
+
+        return getattr(tallyho_cli, name)
+
 
 # The CUDA errors after which a process can never use its GPU again, by the words that libraries print.
 _STICKY_ERRORS = {
@@ -103,7 +117,7 @@ class _Stopped(BaseException):
 
 
 @overload
-def serve(function: Callable[[Item], object]) -> None: ...
+def serve(function: Callable[[Item], object], *, batch: None = None) -> None: ...
 @overload
 def serve(function: Callable[[list[Item]], object], *, batch: int) -> None: ...
 def serve(function: Callable[[Any], object], *, batch: int | None = None) -> None:
@@ -119,7 +133,8 @@ def serve(function: Callable[[Any], object], *, batch: int | None = None) -> Non
     if channel is None:
         raise RuntimeError(
             "tallyho.serve() has no channel: start this program with `tallyho exec --resident`, "
-            'and call serve() once, under `if __name__ == "__main__":`'
+            'and call serve() once, under `if __name__ == "__main__":`\n'
+            "hint: `tallyho debug DIR ID` runs it for one item of a run on this terminal, where breakpoint() works"
         )
     home = os.getcwd()
     with contextlib.suppress(_Stopped), _unwinding_at_sigterm():
@@ -200,7 +215,7 @@ def _records(result: Any, items: list[Item], given: list[Item]) -> dict[str, obj
     records = [None] * len(items) if result is None else list(result)
     if len(records) != len(items):
         raise ValueError(f"the function was given {len(items)} items, and returned {len(records)} records")
-    if len(given) == len(items) and any(map(operator.is_not, given, items)):
+    if len(given) == len(items) and any(given[at] is not item for at, item in enumerate(items)):
         raise ValueError(
             "the function reordered its list, so it is unclear which record is whose; use sorted()"
         )

@@ -31,7 +31,7 @@ def measure(bench: Bench) -> None:
     )
     bench.speedup("neighbours against faiss", seconds["tallyho"], seconds["faiss"], required=0.7)
 
-    found = [np.load(bench.scratch / f"run/items/{item}/indices.npy") for item in range(ITEMS)]
+    found = [np.load(bench.scratch / f"run/outputs/{item}/indices.npy") for item in range(ITEMS)]
     same = np.mean(np.concatenate(found) == np.load(bench.scratch / "peer.npy"))
     # faiss ranks by float32 estimates, so it swaps a few that are nearly equally far.
     bench.target("neighbours that are faiss's too", [100 * float(same)], "%", at_least=99.9)

@@ -14,6 +14,7 @@ mod manifests;
 mod needs;
 mod neighbours;
 mod observe;
+mod python;
 mod releases;
 mod sandbox;
 mod slurm;

@@ -79,6 +79,9 @@ pub trait Gpu: Send {
     /// `to` is as long as the allocation, and is filled on return.
     fn download(&mut self, from: Allocation, to: &mut [u8]) -> Result<()>;
 
+    /// Whether the declaration of `kernel` lets it write through its parameter `at`.
+    fn may_write(&self, kernel: &str, at: usize) -> bool;
+
     /// Checks the arguments against the kernel's parameters and starts it.
     fn launch(&mut self, launch: &Launch, arguments: &[Argument<(Allocation, Element)>]) -> Result<()>;
 

@@ -137,10 +137,13 @@ impl Compute {
             let kernel = &launch.kernel;
             return Err(Error::Misuse(format!("the kernel {kernel:?} cannot be launched on a CPU")));
         };
-        let mut place =
-            |id, written| self.buffers.get_mut(&id).ok_or_else(gone)?.on_device(&mut self.pool, gpu, written);
-        let placed =
-            arguments.iter().map(|argument| argument.clone().try_map(&mut place)).collect::<Result<Vec<_>>>();
+        let place = |(at, argument): (usize, &Argument<BufferId>)| {
+            argument.clone().try_map(&mut |id, is_output| {
+                let is_written = is_output || gpu.may_write(&launch.kernel, at);
+                self.buffers.get_mut(&id).ok_or_else(gone)?.on_device(&mut self.pool, gpu, is_written)
+            })
+        };
+        let placed = arguments.iter().enumerate().map(place).collect::<Result<Vec<_>>>();
         let launched = placed.and_then(|arguments| gpu.launch(launch, &arguments));
         self.note_fault(launched)
     }

@@ -42,6 +42,10 @@ impl Gpu for Notebook {
         self.synchronize()
     }
 
+    fn may_write(&self, _: &str, _: usize) -> bool {
+        false
+    }
+
     fn launch(&mut self, launch: &Launch, arguments: &[Argument<(Allocation, Element)>]) -> Result<()> {
         self.faulted |= launch.kernel == "fault";
         for argument in arguments {

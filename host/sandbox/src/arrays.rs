@@ -231,6 +231,9 @@ impl array_io::Host for State {
         window: Option<array_io::Window>,
         number: Number,
     ) -> Reply<Resource<BufferId>> {
+        if let Number::Int64 = number {
+            return self.load_with(&array, window, Array::read_window_exactly);
+        }
         with_scalar!(number.into(), T => self.load_with(&array, window, Array::read_window::<T>))
     }
 

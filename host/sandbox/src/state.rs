@@ -27,7 +27,7 @@ pub struct State {
     pub console: Console,
     /// For the report of a worker's current attempt.
     pub warnings: Vec<Problem>,
-    /// Only in a worker.
+    /// In a worker, and without a GPU for a finalizer.
     pub compute: Option<Compute>,
     /// Only for a finalizer.
     pub outcomes: Option<Outcomes>,
@@ -74,6 +74,11 @@ impl State {
     /// For a guest that does the user's work, and may use as much memory as a program could.
     pub fn working(access: Access) -> Self {
         Self { transfer_limit: 2 << 30, ..Self::confined(access, u64::MAX) }
+    }
+
+    /// Until it has, nothing that it says can depend on the time or on chance.
+    pub fn has_used_wasi(&self) -> bool {
+        self.wasi.is_some()
     }
 
     /// Keeps each warning once, and only the first few.

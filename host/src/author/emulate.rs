@@ -15,7 +15,10 @@ use std::{
 use tallyho_compute::{cache::Cache, driver::Version};
 use tallyho_core::model::{Digest, Refusal};
 
-use crate::{node::device, run::runtime};
+use crate::{
+    node::device::{self, neighbours::VARIABLE as NEIGHBOURS},
+    run::runtime,
+};
 
 /// `build.rs` makes it of `host/emulator`.
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so"));
@@ -56,6 +59,8 @@ impl Emulation {
             String::from_iter(entries.iter().map(|(card, what)| format!("{card}:{what},")))
         };
         let mut command = Command::new(program);
+        // Other commands have cards of their own, though with the same UUIDs.
+        command.env(NEIGHBOURS, env::var_os(NEIGHBOURS).unwrap_or_else(|| usage.clone().into()));
         command.env("LD_LIBRARY_PATH", search).env(COUNT, self.gpus.to_string()).env("EMULATED_USAGE", usage);
         command.env("EMULATED_MIG", list(&self.slices)).env("EMULATED_FAULTS", list(&self.faults));
         command.env("EMULATED_DRIVER", self.driver.map_or_else(suitable_driver, Ok)?.to_string());

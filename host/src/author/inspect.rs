@@ -66,7 +66,16 @@ pub struct Field {
 
 /// All that `--trust-kernels` lets onto a GPU.
 pub fn kernel_sources(argument: &str) -> anyhow::Result<Vec<nvrtc::Source>> {
-    Ok(Inspector::new()?.open_workload(Pinned::parse(argument).name, &read_component(argument)?)?.kernels)
+    let name = Pinned::parse(argument).name;
+    let workload = Inspector::new()?.open_workload(name, &read_component(argument)?)?;
+    let doubt = format!(
+        "{name} uses WASI while it gives its kernels, so a run could get other source than you would read"
+    );
+    anyhow::ensure!(
+        workload.is_repeatable,
+        Refusal::new(doubt).hint("run it with --device cpu, or build it from source that you trust")
+    );
+    Ok(workload.kernels)
 }
 
 pub fn inspect(argument: &str) -> anyhow::Result<Inspection> {

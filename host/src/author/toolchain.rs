@@ -84,7 +84,11 @@ impl Python {
         let missing = |_| {
             Refusal::new("componentize-py is not on PATH").hint("run `pip install 'componentize-py==0.25.*'`")
         };
-        Ok(Self { componentize: which::which("componentize-py").map_err(missing)? })
+        // The wheel's extra puts it beside this binary.
+        let beside = env::current_exe().ok().map(|own| own.with_file_name("componentize-py"));
+        let found =
+            which::which("componentize-py").or_else(|error| beside.filter(|it| it.is_file()).ok_or(error));
+        Ok(Self { componentize: found.map_err(missing)? })
     }
 
     /// Such as "componentize-py 0.25.1".

@@ -78,6 +78,8 @@ impl Trial {
             },
             items: Request::new(source),
             update: None,
+            redo: Vec::new(),
+            keep_stale: false,
             out: scratch.path().to_owned(),
             work: Work {
                 placement,
@@ -189,7 +191,9 @@ impl Run {
 }
 
 fn failure(error: &ItemError) -> String {
-    format!("the item failed ({}): {error}", error.kind)
+    // The trial's run folder is not kept.
+    let message = error.message.split("\nnote: its files are kept in").next().unwrap_or_default();
+    format!("the item failed ({}): {message}", error.kind)
 }
 
 fn record(outcome: &Outcome) -> Value {

@@ -34,10 +34,10 @@ pub struct WorkerArgs {
     /// What to run on [default: auto]
     #[arg(long, value_enum, help_heading = "Placement")]
     device: Option<DeviceArg>,
-    /// How many workers in all [default: one for each GPU, or for each usable core]
+    /// How many workers in all [default: --workers-per-gpu for each GPU, or one for each usable core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
     workers: Option<u32>,
-    /// How many workers share each GPU; with 2, one reads its item while the other computes
+    /// How many workers share each GPU; with 2, one reads its item while the other computes [default: 1, or the workload's own]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Placement")]
     workers_per_gpu: Option<u32>,
     /// The memory that each node's workers may hold together [default: its cgroup's limit, Slurm's grant, or what is free]
@@ -46,7 +46,7 @@ pub struct WorkerArgs {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum DeviceArg {
+pub enum DeviceArg {
     /// GPUs if there are any, else the CPU
     Auto,
     /// GPUs, or an error
@@ -55,13 +55,19 @@ enum DeviceArg {
     Cpu,
 }
 
+impl From<DeviceArg> for DeviceChoice {
+    fn from(device: DeviceArg) -> Self {
+        match device {
+            DeviceArg::Auto => Self::Auto,
+            DeviceArg::Cuda => Self::Cuda,
+            DeviceArg::Cpu => Self::Cpu,
+        }
+    }
+}
+
 impl WorkerArgs {
     pub fn workers(&self) -> Workers {
-        let device = self.device.map(|device| match device {
-            DeviceArg::Auto => DeviceChoice::Auto,
-            DeviceArg::Cuda => DeviceChoice::Cuda,
-            DeviceArg::Cpu => DeviceChoice::Cpu,
-        });
+        let device = self.device.map(Into::into);
         let Self { workers, workers_per_gpu, node_memory, .. } = *self;
         Workers { device, workers, workers_per_gpu, node_memory, ..Workers::default() }
     }

@@ -5,6 +5,7 @@ mod author;
 mod cancel;
 mod checks;
 mod closing;
+mod debug;
 mod demo;
 mod devices;
 mod diagnostics;
@@ -101,6 +102,11 @@ enum Command {
         after_help = "Example:\n  tallyho logs runs/a scan-17 --attempt 1\n  tallyho logs runs/a --follow"
     )]
     Logs(logs::LogsArgs),
+    /// Run one item again on this terminal, for breakpoint() or gdb; the run is not changed
+    #[command(
+        after_help = "Example:\n  tallyho debug runs/a scan-17\n  tallyho debug runs/a scan-17 -- gdb --args"
+    )]
+    Debug(debug::DebugArgs),
     /// Stop a live run from another shell or node
     #[command(after_help = "Example:\n  tallyho cancel runs/a")]
     Cancel(cancel::CancelArgs),
@@ -151,6 +157,7 @@ impl Command {
             Self::Status(args) => args.run().map(read),
             Self::Records(args) => args.run().map(read),
             Self::Logs(args) => args.run().map(read),
+            Self::Debug(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Report(args) => args.run().map(read),
             Self::Trace(args) => args.run().map(read),

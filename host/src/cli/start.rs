@@ -12,7 +12,7 @@ use super::{
     intake::{OptionArgs, SourceArgs},
     launcher::LauncherArgs,
 };
-use crate::run::{Exit, JobRequest, Start};
+use crate::run::{Exit, JobRequest, Redo, Start};
 
 #[derive(Debug, clap::Args)]
 pub struct RunArgs {
@@ -39,6 +39,20 @@ pub struct StartArgs {
     /// The run folder, which must be new or empty unless --update is given
     #[arg(long, short, value_name = "DIR")]
     out: PathBuf,
+    /// With --update: also run these finished items again; may be a list
+    #[arg(
+        long,
+        value_enum,
+        value_name = "WHICH",
+        value_delimiter = ',',
+        requires = "update",
+        help_heading = "Items"
+    )]
+    redo: Vec<Redo>,
+    /// With --update: accept the outcomes and checkpoints of an earlier version of the program
+    #[arg(long, requires = "update", help_heading = "Items")]
+    keep_stale: bool,
+
     #[command(flatten)]
     work: WorkArgs,
     #[command(flatten)]
@@ -62,12 +76,11 @@ impl ExecArgs {
 
 impl StartArgs {
     fn of(self, job: JobRequest) -> Result<(Start, bool), Refusal> {
-        let (items, work) = (self.source.request()?, self.work.work());
+        let update = self.source.updating()?;
+        let (items, work, json) = (self.source.request()?, self.work.work(), self.work.json);
         let (launcher, checks) = (self.launcher.choice(), self.checks.changes());
-        Ok((
-            Start { job, items, out: self.out, update: self.source.updating()?, work, launcher, checks },
-            self.work.json,
-        ))
+        let Self { out, redo, keep_stale, .. } = self;
+        Ok((Start { job, items, out, update, redo, keep_stale, work, launcher, checks }, json))
     }
 }
 

@@ -91,6 +91,8 @@ pub struct Description {
     pub entry_schema: Value,
     pub options_schema: Value,
     pub kernels: Vec<Source>,
+    /// Every worker is given these very kernels, as no clock or chance had a part in them.
+    pub is_repeatable: bool,
     pub workers_per_gpu: u32,
     pub has_plan: bool,
     pub has_finalizer: bool,

@@ -32,7 +32,6 @@ impl Cancel {
             Submission::all(&run.dir).into_iter().filter_map(|it| it.job).filter(|job| is_live(job, &run)),
         );
         // First, so that the owner's end can lead neither to a requeue nor to a takeover.
-
         let term = run.reading.last_term().filter(|_| run.heir().is_some() || run.last_owner().is_some());
         jobs.iter()
             .try_for_each(|job| job.mark_cancelled(&run.dir))
@@ -43,10 +42,7 @@ impl Cancel {
         Ok(match run.living_owner() {
             None if run.heir().is_some() => (
                 Exit::Passed,
-                format!(
-                    "the run is being handed over, and its next owner will stop it
-{resume}"
-                ),
+                format!("the run is being handed over, and its next owner will stop it\n{resume}"),
             ),
             None if jobs.is_empty() => {
                 (Exit::Passed, format!("nothing to cancel: {} is not running", self.dir.display()))

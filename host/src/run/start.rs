@@ -9,7 +9,7 @@ use tallyho_core::{
 };
 
 use super::{
-    CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Resume, Updating, Work, needs::Needs,
+    CheckChanges, Closing, Done, Exit, LaunchChoice, Preview, Redo, Resume, Updating, Work, needs::Needs,
     runner::TermRunner, same_job, work::ProgramCheck,
 };
 use crate::{
@@ -25,6 +25,9 @@ pub struct Start {
     pub out: PathBuf,
     /// A run that is there already is updated. The source is that of `items`.
     pub update: Option<Updating>,
+    /// These two count only for such an update.
+    pub redo: Vec<Redo>,
+    pub keep_stale: bool,
     pub work: Work,
     pub launcher: LaunchChoice,
     pub checks: CheckChanges,
@@ -62,6 +65,8 @@ impl Start {
         let (source, on_bad_input) = (Some(self.items.source.clone()), Some(self.items.on_bad_input));
         Resume {
             update: Some(Updating { source, on_bad_input, ..updating }),
+            redo: self.redo.clone(),
+            keep_stale: self.keep_stale,
             checks: self.checks.clone(),
             no_setup: true,
             ..plain

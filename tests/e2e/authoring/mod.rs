@@ -6,7 +6,7 @@ mod tutorials;
 
 use std::{env, path::Path, process::Command};
 
-use crate::support::{BINARY, Finish, Finished, Scratch, tools};
+use crate::support::{BINARY, Finish, Finished, Scratch, checkout, tools};
 
 /// `program`, as an author with `tallyho` and both toolchains installed would run it.
 fn as_author(scratch: &Scratch, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -14,6 +14,7 @@ fn as_author(scratch: &Scratch, program: impl AsRef<std::ffi::OsStr>) -> Command
     let path = env::var_os("PATH").unwrap();
     let mut command = scratch.program(program);
     command.env("PATH", env::join_paths(installed.into_iter().chain(env::split_paths(&path))).unwrap());
+    command.env("PYTHONPATH", checkout().join("python"));
     // The SDK's dependencies take a minute to compile, so all projects share them.
     command.env("CARGO_TARGET_DIR", tools().join("authors-target"));
     // It is installed only where the cargo on PATH lacks the Wasm target.

@@ -1,42 +1,11 @@
-//! Follows the tutorials as they are written.
-//!
-//! In a `console` block, `$` starts a command, and each line below it must be part of what that prints. Any
-//! other block is saved to the file that the sentence before it names, or is added to its end.
-
-use std::fs;
+//! The tutorials and the pages for tasks, as they are written.
 
 use super::shell;
-use crate::support::{Scratch, checkout};
+use crate::support::{Scratch, pages};
 
-/// Returns how many commands were run.
 fn follow(page: &str, gpu: bool) -> usize {
-    let text = fs::read_to_string(checkout().join("docs").join(page)).unwrap();
-    let pieces: Vec<&str> = text.split("```").collect();
-    let (scratch, mut folder, mut commands) = (Scratch::new(), String::from("."), 0);
-    for [prose, block] in pieces.as_chunks().0 {
-        let (language, content) = block.split_once('\n').unwrap();
-        if language != "console" {
-            let name = format!(
-                "{folder}/{}",
-                prose.trim_end().strip_suffix("`:").unwrap().rsplit('`').next().unwrap()
-            );
-            let kept =
-                if prose.contains("Add this to the end") { scratch.read(&name) } else { String::new() };
-            scratch.write(&name, kept + content);
-            continue;
-        }
-        for step in format!("\n{content}").split("\n$ ").skip(1) {
-            let (command, expected) = step.split_once('\n').unwrap_or((step, ""));
-            let code = command.split_once("# exits with ").map_or(0, |(_, code)| code.parse().unwrap());
-            let finished = shell(&scratch, gpu, &format!("cd {folder} && {command}")).exits(code);
-            expected.lines().fold(finished, |finished, line| finished.says(line));
-            if let Some(entered) = command.strip_prefix("cd ") {
-                folder = format!("{folder}/{entered}");
-            }
-            commands += 1;
-        }
-    }
-    commands
+    let scratch = Scratch::new();
+    pages::follow(page, &scratch, |line| shell(&scratch, gpu, line))
 }
 
 #[test]
@@ -47,4 +16,19 @@ fn the_validator_tutorial_works_in_rust_and_in_python() {
 #[test]
 fn the_workload_tutorial_works_on_an_emulated_gpu() {
     assert!(follow("tutorial-workload.md", true) > 5);
+}
+
+#[test]
+fn the_page_on_batch_inference_works() {
+    assert!(follow("task-inference.md", false) > 3);
+}
+
+#[test]
+fn the_page_on_a_training_sweep_works() {
+    assert!(follow("task-sweep.md", false) > 3);
+}
+
+#[test]
+fn the_page_on_a_transient_search_works() {
+    assert!(follow("task-transients.md", false) > 3);
 }

@@ -158,3 +158,10 @@ fn a_profiler_that_cannot_start_is_only_a_warning() {
     machine.launch(KERNELS, &[sound_item(), sound_item()], "--profile-first 1").exits(0);
     assert_eq!(machine.scratch.summary("run")["warning_counts"], json!({"profiler-unavailable": 1}));
 }
+
+#[test]
+fn what_a_kernel_writes_to_a_buffer_that_was_passed_as_an_input_is_not_lost() {
+    let (machine, source) = (Machine::new("1"), r#"extern "C" __global__ void set(double* x) { *x = 7; }"#);
+    machine.launch(source, &[json!({"kernel": "set", "arguments": [{"input": 1}]})], "").exits(0);
+    assert_eq!(buffer(&machine.outcomes()[0], 0), [7.0]);
+}

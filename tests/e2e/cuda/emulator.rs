@@ -32,10 +32,12 @@ fn races_in_global_memory_are_caught_and_sound_sharing_is_not() {
         ("shift_by_a_block", "of block 0 read", "values[INDEX + 64]"),
         ("use_the_sum_too_soon", "of block 0 ", "= *out"),
         ("overwrite_a_byte", "of block 0 wrote", "values[0] = 7.5"),
+        ("store_again_and_add", "of block 0 wrote", "*same += 2"),
     ];
     let sound = [
         ("sum_atomically", 18336.0),
         ("all_raise_a_flag", 1.0),
+        ("store_what_is_there", 5.0),
         ("swap_after_a_barrier", 63.0),
         ("greatest_by_exchange", 191.0),
         ("last_block_sums", 18336.0),

@@ -138,6 +138,8 @@ fn arrays_are_read_loaded_and_written_in_each_native_type_whole_and_in_pieces() 
     }
     items.extend(["float16", "float32"].map(|name| item(&format!("rounded-{name}"), "fine.npy", name)));
     items.extend([
+        item("cut", "fine.npy", "int64"),
+        item("huge", "int32.npy", "float16"),
         item("wide", "int64.npy", "int32"),
         item("broken", "fine.npy", "uint8"),
         json!({"id": "unlike", "task": "append-unlike"}),
@@ -160,7 +162,9 @@ for item, file, name in cases + [('rounded-' + name, 'fine', name) for name in [
         found = numpy.load(f'run/outputs/{{item}}/{{output}}.npy')
         numpy.testing.assert_array_equal(found, numpy.load(file + '.npy').astype(name), item, strict=True)"
     ));
-    let [.., wide, broken, unlike] = &project.0.outcomes()[..] else { panic!() };
+    let [.., cut, huge, wide, broken, unlike] = &project.0.outcomes()[..] else { panic!() };
+    assert_failed(cut, "bad-input", &["fine.npy: it has the value 0.1, which is no int64"]);
+    assert_failed(huge, "bad-input", &["which is no float16"]);
     assert_failed(wide, "bad-input", &["int64.npy: element 0 is ", "which is no int32"]);
     assert_failed(broken, "bad-input", &["fine.npy: element 1 is 0.1, which is no uint8"]);
     assert_failed(unlike, "bad-output", &["1 × 2 of int32 does not continue its 1 × 2 of '<f4'"]);

@@ -26,6 +26,19 @@ KERNEL(overwrite_a_byte) {
   if (INDEX == 64) ((char*)values)[3] = 1;
 }
 
+// The second block's store changes nothing, and does not make the value its own.
+KERNEL(store_again_and_add) {
+  if (threadIdx.x != 0) return;
+  double* same = out + int(values[0]);
+  *out = 1;
+  if (blockIdx.x == 1) *same += 2;
+}
+
+KERNEL(store_what_is_there) {
+  if (INDEX == 0) values[5] = 5;
+  if (INDEX == 64) *out = values[5];
+}
+
 KERNEL(sum_atomically) { atomicAdd(out, values[INDEX]); }
 
 KERNEL(all_raise_a_flag) { *out = 1; }

@@ -4,6 +4,7 @@ mod arguments;
 mod batches;
 mod changes;
 mod code;
+mod debug;
 mod declared;
 mod files;
 mod gpus;

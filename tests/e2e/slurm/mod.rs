@@ -10,6 +10,7 @@ mod mpi;
 mod nodes;
 mod observe;
 mod preemption;
+mod python;
 mod sites;
 mod submit;
 

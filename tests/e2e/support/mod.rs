@@ -1,5 +1,6 @@
 //! What every end-to-end test needs: a folder, the binary, and its results.
 
+pub mod pages;
 use std::{
     fs,
     os::unix::process::CommandExt,

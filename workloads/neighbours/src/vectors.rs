@@ -36,9 +36,10 @@ impl Vectors {
     pub fn open(file: &File) -> Result<Self> {
         let array = file.array()?;
         match *array.shape() {
-            [count, width @ 1..=MOST_WIDTH] if array.element() != Element::Text => {
-                Ok(Self { file: file.clone(), array, count, width })
+            _ if array.element() == Element::Text => {
+                Err(Error::bad_input(format!("{file} holds text, not numbers")))
             }
+            [count, width @ 1..=MOST_WIDTH] => Ok(Self { file: file.clone(), array, count, width }),
             ref shape => Err(Error::bad_input(format!(
                 "{file} has the shape {shape:?}, and must have a row of 1 to {MOST_WIDTH} numbers for each vector"
             ))),

@@ -119,6 +119,9 @@ impl Array {
     pub fn check_window(&self, window: &Window) -> Result<[usize; 2], ReadError> {
         let Window { width, rows, columns } = window;
         let height = self.length.checked_div(*width).unwrap_or(0);
+        if self.length == 0 {
+            return Err(self.error(format!("it is {}, and a buffer cannot be empty", describe(&self.shape))));
+        }
         if rows.is_empty() || columns.is_empty() || rows.end > height || columns.end > *width {
             return Err(self.error(format!(
                 "rows {rows:?} and columns {columns:?} are not inside its {height} × {width}"
@@ -127,6 +130,21 @@ impl Array {
         let (rows, columns) = (rows.end - rows.start, columns.end - columns.start);
         self.check(&(0..rows * columns), 1)?;
         Ok([rows as usize, columns as usize])
+    }
+
+    /// As [`Self::read_window`], but a value that is no `i64` is an error.
+    pub fn read_window_exactly(&self, window: &Window, out: &mut [i64]) -> Result<(), ReadError> {
+        const END: f64 = (1_u64 << 63) as f64;
+        if self.element != Element::I64 {
+            let values: &mut [f64] = bytemuck::cast_slice_mut(out);
+            self.read_window(window, values)?;
+            if let Some(value) =
+                values.iter().find(|value| value.fract() != 0.0 || !(-END..END).contains(value))
+            {
+                return Err(self.error(format!("it has the value {value}, which is no {}", Element::I64)));
+            }
+        }
+        self.read_window(window, out)
     }
 
     /// Fills `out` with a window that [`Self::check_window`] has passed.
@@ -161,7 +179,7 @@ impl Array {
     fn read_into<T: Sample>(&self, start: u64, out: &mut [T]) -> Result<(), ReadError> {
         self.readable()?;
         let is_native = matches!(&self.storage, Storage::Plain(plain) if plain.encoding.is_native::<T>());
-        let Some(range) = T::ELEMENT.narrow_range().filter(|_| !is_native) else {
+        let Some(fits) = T::ELEMENT.narrowness().filter(|_| !is_native) else {
             return self.fill(start, out);
         };
         // A label or an index that was cut to fit would pass for another.
@@ -169,7 +187,7 @@ impl Array {
         for (first, out) in (start..).step_by(NARROWED_AT_ONCE).zip(out.chunks_mut(NARROWED_AT_ONCE)) {
             self.fill::<f64>(first, &mut wide[..out.len()])?;
             for ((at, slot), &value) in (first..).zip(out).zip(&wide) {
-                if !range.contains(&value) || value.fract() != 0.0 {
+                if !fits(value) {
                     return Err(self.error(format!("element {at} is {value}, which is no {}", T::ELEMENT)));
                 }
                 *slot = T::from_float(value);

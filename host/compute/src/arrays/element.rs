@@ -1,6 +1,6 @@
 //! The types of stored values, and their conversion from and to bytes.
 
-use std::{fmt, ops::RangeInclusive};
+use std::fmt;
 
 use bytemuck::Pod;
 use half::f16;
@@ -44,11 +44,12 @@ impl fmt::Display for Element {
 }
 
 impl Element {
-    /// The least and the greatest value of an integer type that is narrow enough for others not to fit it.
-    pub(super) fn narrow_range(self) -> Option<RangeInclusive<f64>> {
+    /// Tells the values that fit, for a type so narrow that common ones do not.
+    pub(super) fn narrowness(self) -> Option<fn(f64) -> bool> {
         match self {
-            Self::U8 => Some(0.0..=u8::MAX.into()),
-            Self::I32 => Some(i32::MIN.into()..=i32::MAX.into()),
+            Self::U8 => Some(|value| f64::from(value as u8) == value),
+            Self::I32 => Some(|value| f64::from(value as i32) == value),
+            Self::F16 => Some(|value| to_half(value).is_finite() == value.is_finite()),
             _ => None,
         }
     }

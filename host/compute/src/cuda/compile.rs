@@ -48,7 +48,7 @@ pub fn compile_all(sources: &Sources, driver: Version, gpu: Version) -> anyhow::
     }
     let cache = Cache::locate().ok();
     let unit = |program: Program| {
-        let key = Key::of(&format!("kernels by name {} {target:?} {program:?}", nvrtc.version));
+        let key = Key::of(&format!("kernels with their types {} {target:?} {program:?}", nvrtc.version));
         if let Some(unit) = cache.as_ref().and_then(|cache| recall(&program.name, &cache.read(key)?)) {
             return Ok(unit);
         }

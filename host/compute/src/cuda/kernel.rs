@@ -15,7 +15,7 @@ const LARGEST_GRID: [u32; 3] = [(1 << 31) - 1, 65_535, 65_535];
 const LARGEST_BLOCK: [u32; 3] = [1024, 1024, 64];
 
 pub struct Kernel {
-    signature: Signature,
+    pub signature: Signature,
     function: Arc<Function>,
 }
 

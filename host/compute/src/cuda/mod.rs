@@ -109,6 +109,10 @@ impl Gpu for Cuda {
         Ok(())
     }
 
+    fn may_write(&self, kernel: &str, at: usize) -> bool {
+        kernel::find(kernel, &self.kernels).is_ok_and(|kernel| kernel.signature.writable.contains(&at))
+    }
+
     fn launch(&mut self, launch: &Launch, arguments: &[Argument<(Allocation, Element)>]) -> Result<()> {
         let name = &launch.kernel;
         let kernel = kernel::find(name, &self.kernels)?;

@@ -16,6 +16,8 @@ pub struct Signature {
     /// As the driver does.
     pub symbol: String,
     pub parameters: Vec<Parameter>,
+    /// The places of the pointers that are known to lack `const`.
+    pub writable: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,12 +50,14 @@ pub fn read_all(ptx: &str) -> Vec<Signature> {
             name: name.trim().to_owned(),
             symbol: name.trim().to_owned(),
             parameters: declarations.map(Parameter::read).collect::<Option<_>>()?,
+            writable: Vec::new(),
         })
     };
     code.split(".entry ").skip(1).filter_map(kernel).collect()
 }
 
-/// C++ to put after a source. It defines `tallyho_types_N`, with a letter for each parameter of kernel `N`.
+/// C++ to put after a source. It defines `tallyho_types_N`, with a letter for each parameter of kernel `N`. For a pointer without
+/// `const` it is that letter's number in the alphabet.
 pub fn question(kernels: &[Signature]) -> String {
     const TEMPLATES: &str = "
 template <class> struct tallyho_to { static constexpr char letter = 'p'; };
@@ -68,7 +72,7 @@ template <> struct tallyho_to<double> { static constexpr char letter = 'd'; };
 template <class> struct tallyho_type { static constexpr char letter = '-'; };
 template <> struct tallyho_type<float> { static constexpr char letter = 'F'; };
 template <> struct tallyho_type<double> { static constexpr char letter = 'D'; };
-template <class T> struct tallyho_type<T*> : tallyho_to<T> {};
+template <class T> struct tallyho_type<T*> { static constexpr char letter = tallyho_to<T>::letter - 'a' + 1; };
 template <class T> struct tallyho_type<const T*> : tallyho_to<T> {};
 template <class> struct tallyho_types;
 template <class... T> struct tallyho_types<void(T...)> {
@@ -88,8 +92,13 @@ pub fn learn_types(kernels: &mut [Signature], answer: &str) {
         let letters =
             || answer.split_once(&format!(" tallyho_types_{n}["))?.1.split_once('{')?.1.split_once('}');
         let letters = letters().into_iter().flat_map(|(list, _)| list.split(','));
-        for (parameter, letter) in kernel.parameters.iter_mut().zip(letters) {
-            *parameter = match (*parameter, letter.trim().parse()) {
+        for (at, (parameter, letter)) in kernel.parameters.iter_mut().zip(letters).enumerate() {
+            let mut letter = letter.trim().parse();
+            if let Ok(number @ 1..=26) = letter {
+                kernel.writable.push(at);
+                letter = Ok(b'a' + number - 1);
+            }
+            *parameter = match (*parameter, letter) {
                 (Parameter::Word, Ok(b'-')) => Parameter::Integer(8),
                 (Parameter::Word, Ok(b'p')) => Parameter::Pointer,
                 (Parameter::Word, Ok(b'i')) => Parameter::IntPointer,

@@ -82,10 +82,15 @@ impl<'a> GlobalRaces<'a> {
         let (program, history) = (self.program, self.history(clock, places.allocation));
         for lane in each(places.lanes) {
             let stamp = touch.stamp(lane, clock.now);
-            let races = |earlier| changed >> lane & 1 == 1 && clock.races(earlier, stamp, Reach::Grid);
+            let races = |earlier| clock.races(earlier, stamp, Reach::Grid);
             let report =
                 |did, other| Box::new((lane, clock.report(program, Reach::Grid, "write", did, other)));
             for cell in history.cells(touch, places.offsets[lane]) {
+                // It matters only if another thread changes the value, just as a read does.
+                if changed >> lane & 1 == 0 {
+                    clock.note_read(cell, stamp, Reach::Grid);
+                    continue;
+                }
                 if races(cell.write) {
                     return Err(report("wrote", cell.write));
                 }

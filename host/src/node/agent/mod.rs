@@ -5,7 +5,7 @@ mod disk;
 mod finish;
 mod mentions;
 mod monitor;
-mod ports;
+pub mod ports;
 mod router;
 mod shared;
 mod slot;

@@ -114,7 +114,7 @@ impl Environment {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_os_str()))
     }
 
-    fn set(&mut self, name: &str, value: impl Into<OsString>) {
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         let value = value.into();
         self.0.retain(|(known, _)| known.strip_prefix(CONTAINER_PREFIX).unwrap_or(known) != name);
         self.0.extend([(format!("{CONTAINER_PREFIX}{name}"), value.clone()), (name.to_owned(), value)]);

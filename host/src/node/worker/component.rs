@@ -9,7 +9,7 @@ use tallyho_compute::{
     driver::{nvrtc::Sources, nvtx},
 };
 use tallyho_core::{
-    model::{Device, DeviceKind, ErrorKind, Input, ItemError, Record, Workload, event::Staging},
+    model::{Checks, Device, DeviceKind, ErrorKind, Input, ItemError, Record, Workload, event::Staging},
     rundir::{self, RunDir},
 };
 use tallyho_sandbox::{Access, Compute, Failure, Fault, Guest, Instance, Sandbox, Spans, State, Task};
@@ -43,12 +43,15 @@ pub fn start(workload: &Workload, setup: &Setup) -> anyhow::Result<Box<dyn Runne
     let guest = Sandbox::new().and_then(|mut sandbox| sandbox.load(&bytes)).map_err(unfit)?;
     let mut instance = guest.instance(State::working(Access::default()));
     let options = serde_json::to_string(&setup.options)?;
-    let description = guest.describe(&mut instance).map_err(unfit)?;
+    // It is asked just as `inspect` asks, so it cannot tell that these kernels will run.
+    let mut asked = guest.instance(State::confined(Access::default(), Checks::default().memory));
+    let description = guest.describe(&mut asked).map_err(unfit)?;
+
     let is_on_gpu = setup.devices.iter().any(|device| device.kind == DeviceKind::Cuda);
     let devices = if is_on_gpu { device::bound_devices(&setup.devices)? } else { setup.devices.clone() };
     ensure!(devices.len() == 1, "a workload runs on one GPU, but its worker sees {}", devices.len());
     let mut open_gpu = || {
-        let files = guest.cuda_sources(&mut instance, &description).map_err(unfit)?;
+        let files = guest.cuda_sources(&mut asked, &description).map_err(unfit)?;
         let defines = guest
             .defines(&mut instance, &options)
             .map_err(unfit)?

@@ -11,7 +11,7 @@ use std::{collections::VecDeque, fs, io, os::unix::net::UnixStream, time::Instan
 use inputs::Inputs;
 use jiff::Timestamp;
 use meter::Meter;
-pub use program::{RankPlace, rank_main};
+pub use program::{Foreground, RankPlace, rank_main};
 use runner::Runner;
 use rustix::fs::SeekFrom;
 use tallyho_compute::driver::nvtx;

@@ -84,7 +84,11 @@ fn load(path: &Path) -> Result<Library, libloading::Error> {
 fn prefixes() -> impl Iterator<Item = PathBuf> {
     let named = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
     let programs = ["nvcc", "python3"].into_iter().filter_map(|program| which::which(program).ok());
-    let on_path = programs.filter_map(|program| Some(program.parent()?.parent()?.to_owned()));
+    // A wheel's extras lie beside its binary, whether or not their environment is active.
+    let on_path = env::current_exe()
+        .into_iter()
+        .chain(programs)
+        .filter_map(|program| Some(program.parent()?.parent()?.to_owned()));
     let usual = ["/usr/local/cuda", "/opt/cuda", "/usr/local"].map(PathBuf::from);
     let own = env::home_dir().map(|home| home.join(".local"));
     named.map(PathBuf::from).chain(on_path).chain(own).chain(usual).filter(|prefix| prefix.is_absolute())

@@ -44,10 +44,13 @@ impl<'a> Resolver<'a> {
         known: &mut BTreeMap<String, String>,
         pending: &mut Vec<Found<'a>>,
     ) -> String {
-        let mut rewritten = String::with_capacity(text.len());
+        let (mut rewritten, mut is_in_comment) = (String::with_capacity(text.len()), false);
         for line in text.trim_start_matches('\u{feff}').split_inclusive('\n') {
-            let Some((wanted, is_quoted, rest)) = parse(line) else {
-                rewritten += line;
+            let (comment, code) = line.split_at(line.len() - after_comments(line, is_in_comment).len());
+            is_in_comment = ends_in_comment(line, is_in_comment);
+            rewritten += comment;
+            let Some((wanted, is_quoted, rest)) = parse(code) else {
+                rewritten += code;
                 continue;
             };
             let nearby =
@@ -78,6 +81,24 @@ impl<'a> Resolver<'a> {
             None => self.stock.read(name),
         }
     }
+}
+
+/// What follows the block comments with which a line starts.
+fn after_comments(line: &str, is_in_comment: bool) -> &str {
+    match if is_in_comment { Some(line) } else { line.trim_start().strip_prefix("/*") } {
+        Some(comment) => comment.split_once("*/").map_or("", |(_, rest)| after_comments(rest, false)),
+        None => line,
+    }
+}
+
+fn ends_in_comment(mut line: &str, mut is_in_comment: bool) -> bool {
+    while let Some((before, rest)) = line.split_once(if is_in_comment { "*/" } else { "/*" }) {
+        if !is_in_comment && (before.contains("//") || before.matches('"').count() % 2 == 1) {
+            break;
+        }
+        (line, is_in_comment) = (rest, !is_in_comment);
+    }
+    is_in_comment
 }
 
 /// What an `#include` line names, whether that is in quotes, and what follows.

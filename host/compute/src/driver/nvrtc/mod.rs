@@ -146,9 +146,8 @@ impl Nvrtc {
     pub fn compile(&self, program: &Program, options: &[&str]) -> Result<Compiled, CompileError> {
         // From 12.9 on, NVRTC would otherwise start the driver and use its cache of files.
         let uncached = (self.version >= Version(12, 9)).then_some("--no-cache");
-        let defines = program.defines.iter().map(|(name, value)| format!("--define-macro={name}={value}"));
-        let options =
-            Vec::from_iter(options.iter().copied().chain(uncached).map(String::from).chain(defines));
+
+        let options = Vec::from_iter(options.iter().copied().chain(uncached).map(String::from));
         confine::without_files(|| self.api.run(program, &options)).map_err(CompileError::Unconfined)?
     }
 }

@@ -28,34 +28,39 @@ pub struct Program {
     pub text: String,
     pub(super) headers: BTreeMap<String, String>,
     pub(super) instances: Vec<String>,
-    pub(super) defines: Vec<(String, String)>,
 }
 
 impl Sources {
     pub(super) fn programs(&self, stock: &Stock) -> Result<Vec<Program>, String> {
         self.check()?;
         let resolver = Resolver { own: &self.files, stock };
-        let program = |file: &Source| {
-            let (text, headers) = resolver.gather(file);
-            let included = self
-                .files
-                .iter()
-                .filter(|other| other.name != file.name && headers.contains_key(&other.name));
-            let instances =
-                [file].into_iter().chain(included).flat_map(|file| file.instances.clone()).collect();
-            Program { name: file.name.clone(), text, headers, instances, defines: self.defines.clone() }
+        let gathered = Vec::from_iter(self.files.iter().map(|file| (file, resolver.gather(file))));
+        let is_header = |file: &Source| {
+            let is_named_so = [".h", ".cuh", ".hpp"].iter().any(|ending| file.name.ends_with(ending));
+            let mut others = gathered.iter().filter(|(other, _)| other.name != file.name);
+            (is_named_so && file.instances.is_empty())
+                || others.any(|(_, (_, headers))| headers.contains_key(&file.name))
         };
-        let programs = Vec::from_iter(self.files.iter().map(program));
-        let is_included = |name: &String| {
-            programs.iter().any(|other| other.name != *name && other.headers.contains_key(name))
-        };
-        let included = Vec::from_iter(programs.iter().map(|program| is_included(&program.name)));
-        Ok(programs
-            .into_iter()
-            .zip(included)
-            .filter(|(_, is_included)| !is_included)
-            .map(|(program, _)| program)
-            .collect())
+        // As options, they would also reach the compiler's own header, which has names such as T.
+        let defines =
+            String::from_iter(self.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")));
+        let (mut programs, mut unreached) = (Vec::new(), Vec::from_iter(&self.files));
+        for (file, (text, headers)) in gathered.iter().filter(|(file, _)| !is_header(file)) {
+            let reached =
+                unreached.extract_if(.., |it| it.name == file.name || headers.contains_key(&it.name));
+            programs.push(Program {
+                name: file.name.clone(),
+                text: format!("{defines}#line 1\n{text}"),
+                headers: headers.clone(),
+                instances: reached.flat_map(|file| file.instances.clone()).collect(),
+            });
+        }
+        match unreached.iter().find(|file| file.text.contains("__global__")) {
+            Some(file) => {
+                Err(format!("{} has a kernel, but counts as a header, and no source includes it", file.name))
+            }
+            None => Ok(programs),
+        }
     }
 
     /// Defines and instances are code too. They are kept to words and numbers, so that the files are all that one must read

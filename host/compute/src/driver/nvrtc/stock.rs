@@ -16,8 +16,8 @@ const STANDARD: [(&[&str], &str); 7] = [
     // NVIDIA's own has the host's side too, and does not compile.
     (&["cub/cub.cuh"], include_str!("headers/cub.h")),
     // What these declare is built in.
-    (&["cassert", "assert.h", "cstdio", "stdio.h"], ""),
-    (&["cuda.h", "cuda_runtime.h", "device_launch_parameters.h"], ""),
+    (&["cstdio", "stdio.h"], "namespace std { using ::printf; }\n"),
+    (&["cassert", "assert.h", "cuda.h", "cuda_runtime.h", "device_launch_parameters.h"], ""),
 ];
 
 /// This one stands in for NVIDIA's.

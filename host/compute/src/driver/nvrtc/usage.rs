@@ -21,14 +21,37 @@ impl Nvrtc {
     pub fn measure(&self, sources: &Sources, capability: Version) -> Result<Vec<KernelUse>, CompileError> {
         let architecture =
             Target::Cubin(target::nearest(&self.capabilities, capability).unwrap_or(capability)).option();
-        let mut kernels = Vec::new();
+        let mut kernels = Vec::<KernelUse>::new();
         for program in self.programs(sources)? {
-            let compiled = self.compile(&program, &[&architecture, "--ptxas-options=--verbose"])?;
+            let compiled =
+                self.compile(&program, &[&architecture, "--ptxas-options=--verbose"]).map_err(explain)?;
             let named =
                 |kernel: KernelUse| KernelUse { name: compiled.names_of(&kernel.name).join(", "), ..kernel };
-            kernels.extend(read_log(&compiled.log).into_iter().map(named));
+            for kernel in read_log(&compiled.log).into_iter().map(named) {
+                if kernels.iter().any(|known| known.name == kernel.name) {
+                    let (name, source) = (kernel.name, program.name);
+                    let message = format!(
+                        "the kernel {name} is in {source} and in another source, perhaps by a header"
+                    );
+                    return Err(CompileError::Rejected(message));
+                }
+                kernels.push(kernel);
+            }
         }
         Ok(kernels)
+    }
+}
+
+/// The assembler's log shows too much shared memory, and does not call it an error.
+fn explain(error: CompileError) -> CompileError {
+    const MOST_SHARED: u64 = 48 << 10;
+    let CompileError::Rejected(log) = &error else { return error };
+    match read_log(log).into_iter().find(|kernel| kernel.shared_bytes > MOST_SHARED) {
+        Some(KernelUse { name, shared_bytes, .. }) => CompileError::Rejected(format!(
+            "the kernel {name} declares {shared_bytes} bytes of shared memory, and the limit is {MOST_SHARED}; \
+             a launch may ask for more as dynamic shared memory"
+        )),
+        None => error,
     }
 }
 
@@ -100,5 +123,39 @@ mod tests {
         let [kernel] = &measure(source, Version(8, 0))[..] else { panic!() };
         assert_eq!((&*kernel.name, kernel.shared_bytes), ("greedy", 800));
         assert!(kernel.spill_bytes > 0 && (1..=64).contains(&kernel.registers), "{kernel:?}");
+    }
+
+    /// The names of the kernels, or the error.
+    fn kernels(files: &[(&str, &str)]) -> String {
+        let source = |&(name, text): &(&str, &str)| Source {
+            name: name.into(),
+            text: text.into(),
+            instances: Vec::new(),
+        };
+        let sources =
+            Sources { files: files.iter().map(source).collect(), defines: vec![("T".into(), "2".into())] };
+        match nvrtc().measure(&sources, Version(8, 0)) {
+            Ok(kernels) => Vec::from_iter(kernels.into_iter().map(|kernel| kernel.name)).join(" "),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn sources_and_headers_are_told_apart_as_their_authors_mean_them() {
+        let a = "/* old:\n#include \"b.cu\"\n*/ /* new */ #include <cstdio>\nextern \"C\" __global__ void a() { std::printf(\"/*%d\", T); }";
+        let b = "extern \"C\" __global__ void b() {}";
+        assert_eq!(kernels(&[("a.cu", a), ("b.cu", b), ("unused.cuh", "uint32_t x;")]), "a b");
+        assert!(kernels(&[("b.cuh", b)]).contains("b.cuh has a kernel"));
+        let including = "#include \"b.cuh\"";
+        assert!(
+            kernels(&[("x.cu", including), ("y.cu", including), ("b.cuh", b)])
+                .contains("b is in y.cu and in another")
+        );
+    }
+
+    #[test]
+    fn too_much_shared_memory_is_named() {
+        let text = "extern \"C\" __global__ void k(int* x) { __shared__ int s[16384]; s[*x] = 1; __syncthreads(); *x = s[x[1]]; }";
+        assert!(kernels(&[("k.cu", text)]).contains("k declares 65536 bytes of shared memory"));
     }
 }

@@ -14,6 +14,9 @@ use tallyho_sandbox::{Access, Compute, Failure, Fault, Outcomes, State};
 use super::Tools;
 use crate::protocol::checker::Finalization;
 
+/// As much as its own memory can hold.
+const BUFFER_LIMIT: Memory = Memory(4 << 30);
+
 pub fn run(tools: &mut Tools, job: Finalization) -> Result<(), Problem> {
     let (code, predicate) = match call(tools, job) {
         Ok(Ok(())) => return Ok(()),
@@ -33,7 +36,7 @@ fn call(tools: &mut Tools, job: Finalization) -> Result<Result<(), Failure>, Fau
         prepare(&job).map_err(|error| Fault::Host(format!("its files are not ready: {error}")))?;
     let mut instance =
         guest.instance(State::working(Access::for_finalizer(&job.run_dir, &job.inputs, &job.staging)));
-    instance.state().compute = Some(Compute::new(None, Memory(u64::MAX)));
+    instance.state().compute = Some(Compute::new(None, BUFFER_LIMIT));
     instance.state().outcomes = Some(Outcomes { lines, partial: job.partial });
     let options = serde_json::Value::from(job.options).to_string();
     let limit = job.timeout.saturating_mul(u32::try_from(count + 1).unwrap_or(u32::MAX));

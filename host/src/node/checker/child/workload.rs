@@ -38,6 +38,7 @@ impl Workload {
         let mut instance = guest.instance(State::confined(Access::default(), memory));
         let said = tools.parent.within(timeout, 0, || guest.describe(&mut instance))?;
         let kernels = tools.parent.within(timeout, 0, || guest.cuda_sources(&mut instance, &said))?;
+        let is_repeatable = !instance.state().has_used_wasi();
         let workers_per_gpu = tools.parent.within(timeout, 0, || guest.workers_per_gpu(&mut instance))?;
         for (what, text) in [("name", &said.name), ("version", &said.version)] {
             if text.is_empty() || text.len() > 100 || text.contains(|c: char| c.is_control() || c == '=') {
@@ -60,6 +61,7 @@ impl Workload {
             entry_schema,
             options_schema,
             kernels,
+            is_repeatable,
             workers_per_gpu,
             has_plan: guest.has_plan(),
             has_finalizer: guest.has_finalizer(),

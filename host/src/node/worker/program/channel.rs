@@ -56,11 +56,7 @@ impl Channel {
             fs::remove_dir_all(folder)?;
         }
         fs::create_dir(folder)?;
-        let make = |name| {
-            mkfifoat(CWD, folder.join(name), Mode::RUSR | Mode::WUSR)?;
-            open(&folder.join(name))
-        };
-        let (items, replies) = (Some(make("items")?), make("replies")?);
+        let (items, replies) = (Some(make_pipe(&folder.join("items"))?), make_pipe(&folder.join("replies"))?);
         Ok(Self { folder: folder.to_owned(), items, replies, received: Vec::new(), signals })
     }
 
@@ -139,6 +135,11 @@ impl Channel {
     }
 }
 
-fn open(pipe: &Path) -> io::Result<File> {
+pub fn make_pipe(path: &Path) -> io::Result<File> {
+    mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+    open(path)
+}
+
+pub fn open(pipe: &Path) -> io::Result<File> {
     File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(pipe)
 }

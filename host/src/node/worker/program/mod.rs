@@ -4,6 +4,7 @@ mod channel;
 mod declared;
 mod descendants;
 mod folders;
+mod foreground;
 mod gpu_memory;
 mod host;
 mod log;
@@ -24,6 +25,7 @@ use std::{
 
 use declared::Declared;
 use folders::{Folders, Places};
+pub use foreground::Foreground;
 use host::ProgramHost;
 use mode::{Member, Mode};
 pub use mpi::rank::{RankPlace, main as rank_main};

@@ -65,9 +65,7 @@ impl Resident {
         let folder = setup.scratch.join("resident");
         let channel = Channel::make(&folder, host.signals)
             .with_context(|| format!("cannot make named pipes in {}", folder.display()))?;
-        fs::write(folder.join("tallyho.py"), PYTHON_HELPER)
-            .with_context(|| format!("cannot write the Python helper in {}", folder.display()))?;
-        let (helper, digest) = (without_colon(&folder)?, host.watch.digest());
+        let (helper, digest) = (supply_helper(&folder)?, host.watch.digest());
         let program = host
             .spawn(&host.templates.literal_command(), &Environment::for_resident(&folder, &helper), None)
             .with_context(|| format!("cannot start {}", host.name))?;
@@ -241,8 +239,11 @@ fn await_writers(
     }
 }
 
-/// A name for `folder` that can stand in `PYTHONPATH`, which has no way to quote its separator.
-fn without_colon(folder: &Path) -> io::Result<PathBuf> {
+/// Writes the Python helper into `folder`, and gives a name for that which can stand in `PYTHONPATH`.
+pub fn supply_helper(folder: &Path) -> anyhow::Result<PathBuf> {
+    fs::write(folder.join("tallyho.py"), PYTHON_HELPER)
+        .with_context(|| format!("cannot write the Python helper in {}", folder.display()))?;
+    // That variable has no way to quote its separator.
     if !folder.as_os_str().as_encoded_bytes().contains(&b':') {
         return Ok(folder.to_owned());
     }

@@ -39,6 +39,8 @@ enum Argument {
     Values(Vec<f64>),
     Zeros(usize),
     Ramp(usize),
+    /// So many zeros, which are passed as an input.
+    Input(usize),
     I32(i32),
     U64(u64),
     F64(f64),
@@ -70,6 +72,7 @@ impl Workload for Launcher {
         let mut launch = Launch::new(&item.kernel, grid, block).shared_bytes(item.shared.unwrap_or(0) as _);
         for (argument, buffer) in item.arguments.iter().zip(&mut buffers) {
             launch = match (argument, buffer) {
+                (Argument::Input(_), Some(buffer)) => launch.input(buffer),
                 (&Argument::I32(value), _) => launch.value(value),
                 (&Argument::U64(value), _) => launch.value(value),
                 (&Argument::F64(value), _) => launch.value(value),
@@ -85,7 +88,7 @@ impl Workload for Launcher {
 fn buffer_for(argument: &Argument) -> Option<Buffer> {
     match *argument {
         Argument::Values(ref values) => Some(Buffer::from_slice(1, values.len(), values)),
-        Argument::Zeros(count) => Some(Buffer::zeros(1, count)),
+        Argument::Zeros(count) | Argument::Input(count) => Some(Buffer::zeros(1, count)),
         Argument::Ramp(count) => {
             Some(Buffer::from_slice(1, count, &Vec::from_iter((0..count).map(|at| (at % 1000) as f64))))
         }

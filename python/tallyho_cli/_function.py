@@ -1,0 +1,115 @@
+"""Turns a function of a script or a notebook into a resident program, whose text changes when the function does."""
+
+from __future__ import annotations
+
+import dis
+import hashlib
+import os
+import re
+import site
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from ._command import Error
+
+_PROGRAM = '''\
+"""Made by tallyho.map. Each worker runs it."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import tallyho
+
+
+def _parts():
+    """Never called. tallyho reads here which modules, environment variables and files the function names."""
+{imports}
+    return {names!r}
+
+
+sys.path[:0] = {folders!r}
+function = pickle.loads(Path(__file__).with_name("{digest}" + ".pickle").read_bytes())
+tallyho.serve(function() if isinstance(function, type) else function, batch={batch!r})
+'''
+_VARIABLE_OR_FILE = re.compile(r"[A-Z][A-Z0-9_]{1,60}|[\w./-]{1,200}\.(ya?ml|toml|ini|json|xml|py|sh)")
+# These depend on where a definition stands, or on what else has happened in the process.
+_INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
+
+
+def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
+    """Its source, and the name and content of the file beside it that holds the function."""
+    survey = _Survey()
+    try:
+        survey.dump(function)
+        pickled = cloudpickle.dumps(function)
+    except Exception as error:
+        raise Error(
+            f"the function, or something that it uses, cannot be sent to a worker: {error}\n"
+            "hint: pass a class that makes it in __init__ and does an item in __call__"
+        ) from error
+    modules = sorted(name for name in survey.modules - {"__main__"} if re.fullmatch(r"\w+(\.\w+)*", name))
+    source = _PROGRAM.format(
+        imports="".join(f"    import {name}\n" for name in modules),
+        names=sorted(survey.names),
+        folders=_own_folders(),
+        digest=survey.hash.hexdigest(),
+        batch=batch,
+    )
+    return source, f"{survey.hash.hexdigest()}.pickle", pickled
+
+
+def _own_folders() -> list[str]:
+    """Those of `sys.path` that a new interpreter might not have, such as the script's."""
+    libraries = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", site.getusersitepackages())
+    folders = dict.fromkeys(os.path.abspath(folder) for folder in sys.path)
+    return [folder for folder in folders if os.path.isdir(folder) and not folder.startswith(libraries)]
+
+
+def _imports(code: CodeType) -> Iterator[str]:
+    module = ""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME":
+            yield (module := step.argval)
+        elif step.opname == "IMPORT_FROM":
+            yield f"{module}.{step.argval}"
+
+
+class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
+    """Hashes all that a worker is sent, less what differs from one process to the next, and notes what it names."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self.modules: set[str] = set()
+        self.names: set[str] = set()
+        super().__init__(self)
+
+    def write(self, data: bytes) -> None:
+        self.hash.update(data)
+
+    def persistent_id(self, value: Any) -> object:
+        """What stands for `value`, or None if it stands for itself."""
+        if type(value) is str:
+            if _VARIABLE_OR_FILE.fullmatch(value):
+                self.names.add(value)
+            # cloudpickle gives each class a random name. Equal texts need not be one object, and new bytes never are.
+            is_random = value in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
+            return b"class" if is_random else b"text " + value.encode(errors="surrogatepass")
+        if type(value) in (set, frozenset):
+            return [type(value), *sorted(value, key=repr)]
+        if type(value) is dict and "__module__" in value:
+            return [entry for entry in value.items() if entry[0] not in _INCIDENTAL]
+        if isinstance(value, CodeType):
+            self.modules.update(_imports(value))
+            counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
+            names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
+            return [value.co_code, getattr(value, "co_exceptiontable", b""), value.co_consts, *counts, *names]
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, (FunctionType, type)):
+            self.modules.add(value.__module__ or "__main__")
+        return None
