@@ -39,6 +39,8 @@ tallyho.serve(function() if isinstance(function, type) else function, batch={bat
 _VARIABLE_OR_FILE = re.compile(r"[A-Z][A-Z0-9_]{1,60}|[\w./-]{1,200}\.(ya?ml|toml|ini|json|xml|py|sh)")
 # These depend on where a definition stands, or on what else has happened in the process.
 _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
+# cloudpickle sends these globals with each function, which has no need of them.
+_WHEREABOUTS = {"__name__", "__package__", "__path__", "__file__"}
 
 
 def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
@@ -103,6 +105,8 @@ class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
             return [type(value), *sorted(value, key=repr)]
         if type(value) is dict and "__module__" in value:
             return [entry for entry in value.items() if entry[0] not in _INCIDENTAL]
+        if type(value) is dict and "__name__" in value and value.keys() <= _WHEREABOUTS:
+            return [value["__name__"]]
         if isinstance(value, CodeType):
             self.modules.update(_imports(value))
             counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags

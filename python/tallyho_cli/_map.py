@@ -10,17 +10,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tallyho import _plain
 
 from ._command import Error, binary, error_of, flags, read
-from ._function import program
+from ._folder import Folder
 from ._run import Progress, Run
 
 if TYPE_CHECKING:
     import pandas
+
+# Exit codes.
+_WORKED, _REFUSED = (0, 1, 3), 2
 
 
 def map(
@@ -54,27 +56,41 @@ def map(
     if not wait and slurm is None:
         raise ValueError("wait=False needs slurm=, as a run on this machine lasts only as long as the call")
     run, inputs = Run(out), options.get("input") or []
-    files = _store(run, function, batch, _manifest(rows, [inputs] if isinstance(inputs, str) else inputs))
+    folder = Folder(run.path)
     submit = [] if slurm is None else ["submit", *flags(slurm)]
-    words = [*submit, "exec", str(files / "rows.json"), *flags({"out": run.path, **_rules(rules), **options})]
-    words += ["--update", "--resident", "--quiet", "--", sys.executable, str(files / "function.py")]
-    if options.get("dry_run"):
-        print(read(*words).decode(errors="replace"), end="")
-        return run
+    words = [*submit, "exec", str(folder.manifest), *flags({"out": run.path, **_rules(rules), **options})]
+    words += ["--update", "--resident", "--quiet", "--", sys.executable, str(folder.program)]
+    folder.store(function, batch, _manifest(rows, [inputs] if isinstance(inputs, str) else inputs))
 
     progress = Progress(run, quiet)
     try:
-        _execute(words, progress)
+        if options.get("dry_run"):
+            try:
+                print(read(*words).decode(errors="replace"), end="")
+            finally:
+                folder.restore()
+            return run
+        status, said = _execute(words, progress)
+        if status == _REFUSED:
+            folder.restore()
+            raise _refusal(said)
+        if status not in _WORKED:
+            raise error_of(status, said)
+        if said:
+            progress.finish()
+            print(said, end="", file=sys.stderr)
         return run._follow(progress, check) if wait else run
     except KeyboardInterrupt:
-        progress.finish()
         if slurm is not None:
             subprocess.run([binary(), "cancel", str(run.path)], capture_output=True, check=False)
         raise
+    finally:
+        progress.finish()
+        folder.tidy()
 
 
-def _execute(words: list[str], progress: Progress) -> None:
-    """Raises unless the command has got as far as running or submitting the items."""
+def _execute(words: list[str], progress: Progress) -> tuple[int, str]:
+    """Gives the command's exit status and its stderr."""
     with tempfile.TemporaryFile("w+", errors="replace") as said:
         nothing = subprocess.DEVNULL
         process = subprocess.Popen([binary(), *words], stdin=nothing, stdout=nothing, stderr=said)
@@ -87,16 +103,14 @@ def _execute(words: list[str], progress: Progress) -> None:
             process.terminate()
             process.wait()
         said.seek(0)
-        stderr = said.read()
-    if process.returncode not in (0, 1, 3):
-        progress.finish()
-        error = error_of(process.returncode, stderr)
-        if str(error).startswith(("program-changed", "input-changed")):
-            raise Error(f"{error}\n  hint: for map, these are redo='stale' and keep_stale=True")
-        raise error
-    if stderr:
-        progress.finish()
-        print(stderr, end="", file=sys.stderr)
+        return process.returncode, said.read()
+
+
+def _refusal(said: str) -> Error:
+    error = error_of(_REFUSED, said)
+    if str(error).startswith(("program-changed", "input-changed")):
+        return Error(f"{error}\n  hint: for map, these are redo='stale' and keep_stale=True")
+    return error
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -135,18 +149,3 @@ def _manifest(rows: Any, inputs: Sequence[str]) -> bytes:
 
 def _field(value: object) -> object:
     return value.isoformat() if isinstance(value, (datetime.date, datetime.time)) else _plain(value)
-
-
-def _store(run: Run, function: object, batch: int | None, manifest: bytes) -> Path:
-    """Beside the run, where its workers and a later `resume` find them. A function may hold secrets."""
-    source, name, pickled = program(function, batch)
-    folder = Path(f"{run.path}.map")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for file, content in ((name, pickled), ("function.py", source.encode()), ("rows.json", manifest)):
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as unfinished:
-            unfinished.write(content)
-        os.replace(unfinished.name, folder / file)
-    for earlier in folder.glob("*.pickle"):
-        if earlier.name != name:
-            earlier.unlink()
-    return folder

@@ -90,6 +90,12 @@ def a_changed_function_is_a_changed_program():
     for old, new in (("+ 0}", "+ 1}"), ("ones(3)", "ones(4)"), ("ONLY = 1", "ONLY = 2"), ('"d"', '"e"')):
         said = call(SCRIPT.replace(old, new))
         assert "program-changed" in said and "redo='stale'" in said, (new, said)
+    call(SCRIPT.replace("+ 0}", "+ 1}"), "{'dry_run': True, 'redo': 'stale'}")
+    # Neither that nor the refusals have cost the run its function.
+    subprocess.run(
+        ["tallyho", "debug", "run", "1"], env={**os.environ, "EXTRA": "0", "TMPDIR": "."}, check=True
+    )
+    subprocess.run(["tallyho", "resume", "run"], env={**os.environ, "EXTRA": "0"}, check=True)
     assert "EXTRA" in (said := call(SCRIPT, extra="1")), said
     Path("code/helper.py").write_text("def scale(x): return 3 * x")
     assert "helper.py has changed" in (said := call(SCRIPT)), said
@@ -152,7 +158,7 @@ def bad_input_is_named():
     ]:
         with raises(kind, words):
             tallyho.map(function, rows, out="run", **keywords)
-    assert not Path("run").exists()
+    assert not any(Path().glob("run*"))
     with raises(tallyho.Error, "nowhere"):
         tallyho.Run("nowhere").wait()
 

@@ -86,7 +86,7 @@ fn what_could_never_run_is_refused_before_any_folder_exists() {
     let scratch = scratch_with(json!([{}]));
     let unruly = guest("unruly");
     scratch.write("cut.wasm", &unruly[..1000]);
-    scratch.write("next.wasm", patched(unruly, "@0.1.0", "@0.2.0"));
+    scratch.write("next.wasm", patched(unruly, "@0.1.1", "@0.2.0"));
     scratch.write("schema.json", r#"{"type": "thing"}"#);
     for (arguments, cause) in [
         ("cut.wasm", "truncated"),

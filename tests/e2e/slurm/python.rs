@@ -23,5 +23,9 @@ fn map_submits_waits_updates_and_cancels() {
 fn the_page_on_a_busy_cluster_works() {
     let Some(login) = Login::new() else { return };
     let _gpus = login.gpus();
-    assert!(pages::follow("task-cluster.md", &login, |line| login.run(&installed(line))) > 3);
+    let on_gpus = |line: &str| {
+        login.write("step.sh", installed(line));
+        login.run("tallyho emulate 2 -- bash step.sh")
+    };
+    assert!(pages::follow("task-cluster.md", &login, on_gpus) > 3);
 }

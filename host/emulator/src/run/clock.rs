@@ -2,7 +2,7 @@
 
 use crate::{
     fault::{Code, Fault},
-    program::{Program, WARP},
+    program::{Access, Action, Operation, Program, WARP},
 };
 
 /// What the threads that take one step have in common.
@@ -118,10 +118,14 @@ impl Clock {
         *last = stamp;
     }
 
-    /// `this` is the kind of access that has met the `other`, which `did` so.
+    /// `this` is the kind of access that has met the `other`.
     #[cold]
-    pub fn report(&self, program: &Program, reach: Reach, this: &str, did: &str, other: Stamp) -> Fault {
+    pub fn report(&self, program: &Program, reach: Reach, this: &str, other: Stamp) -> Fault {
         let (thread, origin) = (other.thread, &program.origins[other.step as usize]);
+        let did = match &program.steps[other.step as usize].action {
+            Action::Access(Access { operation: Operation::Load, .. }) => "read",
+            _ => "wrote",
+        };
         let space = if reach == Reach::Block { "shared" } else { "global" };
         let (block, lack) = if self.is_of_earlier_block(other, reach) {
             let block = self.block_starts.partition_point(|&start| start <= other.time) - 1;

@@ -61,7 +61,7 @@ impl<'a> GlobalRaces<'a> {
                 if !cell.write.allows_reads && clock.races(cell.write, stamp, Reach::Grid) {
                     return Err(Box::new((
                         lane,
-                        clock.report(self.program, Reach::Grid, "read", "wrote", cell.write),
+                        clock.report(self.program, Reach::Grid, "read", cell.write),
                     )));
                 }
                 clock.note_read(cell, stamp, Reach::Grid);
@@ -83,8 +83,7 @@ impl<'a> GlobalRaces<'a> {
         for lane in each(places.lanes) {
             let stamp = touch.stamp(lane, clock.now);
             let races = |earlier| clock.races(earlier, stamp, Reach::Grid);
-            let report =
-                |did, other| Box::new((lane, clock.report(program, Reach::Grid, "write", did, other)));
+            let report = |other| Box::new((lane, clock.report(program, Reach::Grid, "write", other)));
             for cell in history.cells(touch, places.offsets[lane]) {
                 // It matters only if another thread changes the value, just as a read does.
                 if changed >> lane & 1 == 0 {
@@ -92,10 +91,10 @@ impl<'a> GlobalRaces<'a> {
                     continue;
                 }
                 if races(cell.write) {
-                    return Err(report("wrote", cell.write));
+                    return Err(report(cell.write));
                 }
                 if let Some(read) = cell.reads.into_iter().find(|&read| !touch.allows_reads && races(read)) {
-                    return Err(report("read", read));
+                    return Err(report(read));
                 }
                 cell.write = stamp;
             }

@@ -66,10 +66,7 @@ impl<'a> SharedRaces<'a> {
             let stamp = touch.stamp(lane, clock.now);
             let mut writes = self.cells[self.span(touch, offsets[lane])].iter().map(|cell| cell.write);
             if let Some(write) = writes.find(|&write| clock.races(write, stamp, Reach::Block)) {
-                return Err(Box::new((
-                    lane,
-                    clock.report(self.program, Reach::Block, "read", "wrote", write),
-                )));
+                return Err(Box::new((lane, clock.report(self.program, Reach::Block, "read", write))));
             }
         }
         Ok(())
@@ -89,15 +86,14 @@ impl<'a> SharedRaces<'a> {
         self.record_reads(clock);
         for lane in each(lanes) {
             let stamp = touch.stamp(lane, clock.now);
-            let report =
-                |did, other| Box::new((lane, clock.report(self.program, Reach::Block, "write", did, other)));
+            let report = |other| Box::new((lane, clock.report(self.program, Reach::Block, "write", other)));
             for index in self.span(touch, offsets[lane]) {
                 let Cell { write, reads } = self.cells[index];
                 if changed >> lane & 1 == 1 && clock.races(write, stamp, Reach::Block) {
-                    return Err(report("wrote", write));
+                    return Err(report(write));
                 }
                 if let Some(read) = reads.into_iter().find(|&read| clock.races(read, stamp, Reach::Block)) {
-                    return Err(report("read", read));
+                    return Err(report(read));
                 }
                 self.cells[index].write = stamp;
             }

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{Source, stock::Stock};
+use super::stock::Stock;
 
 /// The only lines that CUB reaches which name their header by a macro.
 const BY_MACRO: [(&str, &str); 2] = [
@@ -14,7 +14,8 @@ const BY_MACRO: [(&str, &str); 2] = [
 ];
 
 pub struct Resolver<'a> {
-    pub own: &'a [Source],
+    /// The workload's texts by their names.
+    pub own: BTreeMap<&'a str, &'a str>,
     pub stock: &'a Stock<'a>,
 }
 
@@ -25,10 +26,10 @@ struct Found<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// The text of `file`, and that of every header that it may reach.
-    pub fn gather(&self, file: &Source) -> (String, BTreeMap<String, String>) {
+    /// The `text` of the file `name`, and that of every header that it may reach.
+    pub fn gather(&self, name: &str, text: &str) -> (String, BTreeMap<String, String>) {
         let (mut headers, mut pending) = (BTreeMap::new(), Vec::new());
-        let text = self.rewrite(&file.name, &file.text, &mut headers, &mut pending);
+        let text = self.rewrite(name, text, &mut headers, &mut pending);
         while let Some(Found { name, text }) = pending.pop() {
             let text = self.rewrite(&name, &text, &mut headers, &mut pending);
             headers.insert(name, text);
@@ -76,8 +77,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn read(&self, name: &str) -> Option<Cow<'a, str>> {
-        match self.own.iter().find(|file| file.name == name) {
-            Some(file) => Some(file.text.as_str().into()),
+        match self.own.get(name) {
+            Some(&text) => Some(text.into()),
             None => self.stock.read(name),
         }
     }

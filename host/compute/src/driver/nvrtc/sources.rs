@@ -33,8 +33,10 @@ pub struct Program {
 impl Sources {
     pub(super) fn programs(&self, stock: &Stock) -> Result<Vec<Program>, String> {
         self.check()?;
-        let resolver = Resolver { own: &self.files, stock };
-        let gathered = Vec::from_iter(self.files.iter().map(|file| (file, resolver.gather(file))));
+        let own = self.files.iter().map(|file| (file.name.as_str(), file.text.as_str())).collect();
+        let resolver = Resolver { own, stock };
+        let gathered =
+            Vec::from_iter(self.files.iter().map(|file| (file, resolver.gather(&file.name, &file.text))));
         let is_header = |file: &Source| {
             let is_named_so = [".h", ".cuh", ".hpp"].iter().any(|ending| file.name.ends_with(ending));
             let mut others = gathered.iter().filter(|(other, _)| other.name != file.name);
