@@ -212,6 +212,8 @@ def _records(result: Any, items: list[Item], given: list[Item]) -> dict[str, obj
         raise TypeError(
             f"the function returned a {type(result).__name__}, not a list with a record for each item"
         )
+    if hasattr(result, "itertuples"):
+        result = result.to_dict("records")
     records = [None] * len(items) if result is None else list(result)
     if len(records) != len(items):
         raise ValueError(f"the function was given {len(items)} items, and returned {len(records)} records")
@@ -232,7 +234,7 @@ def _failure(error: BaseException, frames: TracebackType | None) -> dict[str, ob
 
 
 def _plain(value: Any) -> object:
-    """What stands in JSON for a path, a dataclass, or an array or scalar of NumPy, PyTorch and their like."""
+    """What stands in JSON for a path, a date, a dataclass, or an array or scalar of NumPy, PyTorch and their like."""
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if hasattr(type(value), "__dataclass_fields__"):
@@ -241,6 +243,12 @@ def _plain(value: Any) -> object:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if (
+        getattr(getattr(value, "dtype", None), "kind", None) == "M"
+    ):  # NumPy's dates, which would become counts.
+        return value.astype(str).tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"the record holds a value of type {type(value).__name__}, which JSON cannot express")

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import hashlib
+import io
 import os
+import pickle
 import re
 import site
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from pathlib import PurePath
+from types import CellType, CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from ._command import Error
+from ._pickling import Pickler
 
 _PROGRAM = '''\
 """Made by tallyho.map. Each worker runs it."""
 
+import linecache
 import pickle
 import sys
 from pathlib import Path
@@ -33,7 +39,9 @@ def _parts():
 
 
 sys.path[:0] = {folders!r}
-function = pickle.loads(Path(__file__).with_name("{digest}" + ".pickle").read_bytes())
+with Path(__file__).with_name("{digest}" + ".pickle").open("rb") as file:
+    function = pickle.load(file)
+    linecache.cache.update(pickle.load(file))
 tallyho.serve(function() if isinstance(function, type) else function, batch={batch!r})
 '''
 _VARIABLE_OR_FILE = re.compile(r"[A-Z][A-Z0-9_]{1,60}|[\w./-]{1,200}\.(ya?ml|toml|ini|json|xml|py|sh)")
@@ -41,19 +49,28 @@ _VARIABLE_OR_FILE = re.compile(r"[A-Z][A-Z0-9_]{1,60}|[\w./-]{1,200}\.(ya?ml|tom
 _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
 # cloudpickle sends these globals with each function, which has no need of them.
 _WHEREABOUTS = {"__name__", "__package__", "__path__", "__file__"}
+_GENERATORS = {"random": ("Random",), "numpy.random": ("Generator", "RandomState")}
 
 
 def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
     """Its source, and the name and content of the file beside it that holds the function."""
-    survey = _Survey()
+    survey, pickled = _Survey(), io.BytesIO()
+    sender = Pickler(pickled)
     try:
         survey.dump(function)
-        pickled = cloudpickle.dumps(function)
+        sender.dump(function)
     except Exception as error:
         raise Error(
             f"the function, or something that it uses, cannot be sent to a worker: {error}\n"
             "hint: pass a class that makes it in __init__ and does an item in __call__"
         ) from error
+    if survey.has_generator:
+        raise Error(
+            "the function draws from a random generator that was made outside it, so each worker would get a copy, "
+            "and draw the same numbers\n"
+            "hint: make one for each item, as in numpy.random.default_rng(item['seed'])"
+        )
+    pickle.dump(sender.sources, pickled)
     modules = sorted(name for name in survey.modules - {"__main__"} if re.fullmatch(r"\w+(\.\w+)*", name))
     source = _PROGRAM.format(
         imports="".join(f"    import {name}\n" for name in modules),
@@ -62,7 +79,7 @@ def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
         digest=survey.hash.hexdigest(),
         batch=batch,
     )
-    return source, f"{survey.hash.hexdigest()}.pickle", pickled
+    return source, f"{survey.hash.hexdigest()}.pickle", pickled.getvalue()
 
 
 def _own_folders() -> list[str]:
@@ -81,13 +98,28 @@ def _imports(code: CodeType) -> Iterator[str]:
             yield f"{module}.{step.argval}"
 
 
-class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
+def _is_generator(value: object) -> bool:
+    loaded = [(sys.modules[module], names) for module, names in _GENERATORS.items() if module in sys.modules]
+    return any(type(value) is getattr(module, name, None) for module, names in loaded for name in names)
+
+
+def _steady(name: str, value: object) -> tuple[str, object]:
+    """A dataclass's docstring shows its defaults, with their addresses."""
+    return name, re.sub(r" at 0x\w+", "", value) if name == "__doc__" and isinstance(value, str) else value
+
+
+class _Survey(Pickler):
     """Hashes all that a worker is sent, less what differs from one process to the next, and notes what it names."""
 
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
         self.modules: set[str] = set()
         self.names: set[str] = set()
+        self.has_generator = False
+        # A generator within a fitted model, in contrast, is seldom drawn from again.
+        self._generators = {
+            id(each) for each in vars(sys.modules["__main__"]).values() if _is_generator(each)
+        }
         super().__init__(self)
 
     def write(self, data: bytes) -> None:
@@ -95,25 +127,34 @@ class _Survey(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> object:
         """What stands for `value`, or None if it stands for itself."""
+        self._note(value)
         if type(value) is str:
-            if _VARIABLE_OR_FILE.fullmatch(value):
-                self.names.add(value)
             # cloudpickle gives each class a random name. Equal texts need not be one object, and new bytes never are.
             is_random = value in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
             return b"class" if is_random else b"text " + value.encode(errors="surrogatepass")
         if type(value) in (set, frozenset):
             return [type(value), *sorted(value, key=repr)]
         if type(value) is dict and "__module__" in value:
-            return [entry for entry in value.items() if entry[0] not in _INCIDENTAL]
+            return [_steady(*entry) for entry in value.items() if entry[0] not in _INCIDENTAL]
         if type(value) is dict and "__name__" in value and value.keys() <= _WHEREABOUTS:
             return [value["__name__"]]
         if isinstance(value, CodeType):
-            self.modules.update(_imports(value))
             counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
             names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
             return [value.co_code, getattr(value, "co_exceptiontable", b""), value.co_consts, *counts, *names]
-        if isinstance(value, ModuleType):
-            self.modules.add(value.__name__)
-        elif isinstance(value, (FunctionType, type)):
-            self.modules.add(value.__module__ or "__main__")
         return None
+
+    def _note(self, value: Any) -> None:
+        if isinstance(value, (str, PurePath)) and _VARIABLE_OR_FILE.fullmatch(str(value)):
+            self.names.add(str(value))
+        elif isinstance(value, CodeType):
+            self.modules.update(_imports(value))
+        elif isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif callable(value) and isinstance(module := getattr(value, "__module__", None), str):
+            self.modules.add(module)
+        elif isinstance(value, CellType):
+            with contextlib.suppress(ValueError):  # Unless it is empty.
+                self.has_generator |= _is_generator(value.cell_contents)
+        elif id(value) in self._generators:
+            self.has_generator = True

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import json
+import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -56,7 +57,7 @@ def map(
     if not wait and slurm is None:
         raise ValueError("wait=False needs slurm=, as a run on this machine lasts only as long as the call")
     run, inputs = Run(out), options.get("input") or []
-    folder = Folder(run.path)
+    folder = Folder(run)
     submit = [] if slurm is None else ["submit", *flags(slurm)]
     words = [*submit, "exec", str(folder.manifest), *flags({"out": run.path, **_rules(rules), **options})]
     words += ["--update", "--resident", "--quiet", "--", sys.executable, str(folder.program)]
@@ -107,10 +108,9 @@ def _execute(words: list[str], progress: Progress) -> tuple[int, str]:
 
 
 def _refusal(said: str) -> Error:
-    error = error_of(_REFUSED, said)
-    if str(error).startswith(("program-changed", "input-changed")):
-        return Error(f"{error}\n  hint: for map, these are redo='stale' and keep_stale=True")
-    return error
+    """The command's advice would redo the items with the function that the run had."""
+    advice = "hint: run them again with redo='stale', or accept them with keep_stale=True"
+    return error_of(_REFUSED, re.sub(r"hint: .* --redo stale.*", advice, said))
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
@@ -126,7 +126,7 @@ def _rules(rules: Sequence[str] | str | os.PathLike[str]) -> dict[str, object]:
 
 def _manifest(rows: Any, inputs: Sequence[str]) -> bytes:
     if hasattr(rows, "itertuples"):
-        table = rows.reset_index() if any(name is not None for name in rows.index.names) else rows
+        table = rows.reset_index([name for name in rows.index.names if name not in (None, *rows.columns)])
         if not table.columns.is_unique:
             raise ValueError(
                 f"the table has several columns named {table.columns[table.columns.duplicated()][0]!r}"
@@ -140,12 +140,11 @@ def _manifest(rows: Any, inputs: Sequence[str]) -> bytes:
             )
         # The manifest lies elsewhere, and the user's paths start here.
         paths = {field: os.path.abspath(row[field]) for field in inputs if row.get(field)}
+        gaps = {field: None for field, value in row.items() if isinstance(value, float) and math.isnan(value)}
         try:
-            lines.append(json.dumps({**row, **paths}, default=_field, allow_nan=False))
+            lines.append(json.dumps({**row, **paths, **gaps}, default=_plain, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise ValueError(f"row {number} is not JSON: {error}") from None
+    if not lines:
+        raise ValueError("there are no rows")
     return ("[" + ",\n".join(lines) + "]\n").encode()
-
-
-def _field(value: object) -> object:
-    return value.isoformat() if isinstance(value, (datetime.date, datetime.time)) else _plain(value)

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from ._command import Error, flags, read
 if TYPE_CHECKING:
     import pandas
 
-_LIVE = ("queued", "running", "silent")
+LIVE = ("queued", "running", "silent")
 
 
 class Failed(Error):
@@ -36,7 +37,7 @@ class Run:
     __module__ = "tallyho"
 
     def __init__(self, path: str | os.PathLike[str]):
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().resolve()
 
     def __repr__(self) -> str:
         return f"tallyho.Run({str(self.path)!r})"
@@ -60,14 +61,21 @@ class Run:
         """The same as a table, with dotted columns such as `item.text` and `record.norm`."""
         import pandas
 
-        return pandas.json_normalize(self.records(passed=passed, failed=failed, problems=problems))
+        rows = [dict(_flat(each)) for each in self.records(passed=passed, failed=failed, problems=problems)]
+        table = pandas.DataFrame(rows)
+        # A gap turns a column of integers into floats, which would round a seed or a catalogue's id.
+        for name in table.select_dtypes("float"):
+            values = [row.get(name) for row in rows]
+            if any(isinstance(value, int) and abs(value) > 2**53 for value in values):
+                table[name] = pandas.Series(values, dtype=object)
+        return table
 
     def wait(self, *, check: bool = True, quiet: bool = False) -> Run:
         """Shows progress until the run ends. With `check`, it then raises `Failed` unless all is well."""
         return self._follow(Progress(self, quiet), check)
 
     def _follow(self, progress: Progress, check: bool) -> Run:
-        while (summary := progress.show())["state"] in _LIVE:
+        while (summary := progress.show())["state"] in LIVE:
             time.sleep(progress.pause)
         progress.finish()
         if check and not _is_well(summary):
@@ -86,6 +94,14 @@ class Run:
             lines.append(f"item {outcome['id']} failed: {outcome['error']['message']}")
             lines.append("hint: `resume --redo failed`, or redo='failed' for map, tries failed items again")
         return _printable("\n".join(lines))
+
+
+def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def _is_well(summary: dict[str, Any]) -> bool:
@@ -127,7 +143,7 @@ class Progress:
         width, self._line, elapsed = len(self._line), line, asked - self._began
         if self._redraws:
             self._print(f"\r{line:{width}}")
-        elif elapsed >= self._due and summary["state"] in _LIVE:
+        elif elapsed >= self._due and summary["state"] in LIVE:
             self._print(f"{line}\n")
             self._due = elapsed + min(elapsed, 120)
         return summary

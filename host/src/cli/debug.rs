@@ -32,13 +32,15 @@ impl DebugArgs {
     pub fn run(self) -> anyhow::Result<Exit> {
         let Self { dir, id, device, no_setup, wrapper } = self;
         let placement = Workers { device: device.map(Into::into), ..Workers::default() };
+        // A debugger's exit status is its own, whatever became of the program.
+        let verdict = if wrapper.is_empty() { "succeeded" } else { "the wrapper exited with 0" };
         let (report, scratch) = run::Debug { dir, id, placement, no_setup, wrapper }.run()?;
         // The program's own output is all that goes to stdout.
         match &report.error {
             Some(error) => {
                 eprintln!("failed: {}", view::line(error.message.lines().next().unwrap_or_default(), 300))
             }
-            None => eprintln!("succeeded, with the record {}", view::line(report.record.as_str(), 2000)),
+            None => eprintln!("{verdict}, with the record {}", view::line(report.record.as_str(), 2000)),
         }
         eprintln!("its files are in {}; the run is unchanged", text::printable(&scratch.to_string_lossy()));
         Ok(if report.error.is_some() { Exit::Failed } else { Exit::Passed })

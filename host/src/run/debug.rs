@@ -23,7 +23,7 @@ use crate::{
         worker::Foreground,
     },
     protocol::worker::Report,
-    view::logs,
+    view::{Life, logs},
 };
 
 pub struct Debug {
@@ -60,6 +60,10 @@ impl Debug {
         let attempt =
             Attempt { number, out: &out, state: &state, record: &record, ..Attempt::planned(&item) };
         let declared = declared_elsewhere(program, &attempt)?;
+        if let Some(path) = declared.first().filter(|_| Life::of(&run).state.is_live()) {
+            let message = format!("the run is live, and may be writing the --output {} too", path.display());
+            return Err(Refusal::new(message).hint("wait for its end, or stop it").into());
+        }
 
         let runtime = runtime()?;
         let environment = runtime.block_on(self.environment(&run, &frozen, &temporary))?;

@@ -195,8 +195,13 @@ impl Resume {
                 run.dir.secrets(program)?;
                 Some(program::survey(program, run.program_past())?)
             }
-            // With nothing to run, the program need not be there.
-            Job::Program(program) => program::review(program, run.program_past(), false).ok(),
+            // With nothing to run, the program need not be there. But an update vouches for the results
+            // of the program as it would run now, in this environment.
+            Job::Program(program) => {
+                let now =
+                    self.update.as_ref().and_then(|_| program::survey(program, run.program_past()).ok());
+                now.or_else(|| program::review(program, run.program_past(), false).ok())
+            }
             Job::Workload(_) => None,
         };
         let mut versions = run.ledger.program.clone();

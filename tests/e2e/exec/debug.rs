@@ -2,7 +2,7 @@
 
 use std::{fs::File, path::PathBuf, process::Command};
 
-use crate::support::{Finish, Finished, Scratch};
+use crate::support::{BINARY, Finish, Finished, Scratch};
 
 fn every_file(scratch: &Scratch) -> String {
     let list = "find run -type f -exec sha256sum {} + | sort; find run | sort";
@@ -82,4 +82,27 @@ fn outputs_outside_the_run_are_neither_overwritten_nor_left_behind() {
     assert!(folder.join("out/2.txt").exists() && !scratch.path("2.txt").exists());
     assert_eq!(scratch.read("1.txt"), first);
     scratch.tallyho("debug run 7").exits(2).says(r#"the run has no item "7""#);
+}
+
+#[test]
+fn a_resident_program_that_a_wrapper_starts_again_gets_the_item_until_it_has_replied() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "serve.py",
+        "import os, tallyho\ntallyho.serve(lambda item: os._exit(9) if os.getenv('CRASH') else {'y': 1})",
+    );
+    scratch.tallyho("exec --range 1..1 --out run --device cpu --resident -- python3 serve.py").exits(0);
+    scratch.write("thrice", r#"CRASH=1 "$@"; "$@"; "$@""#);
+    let (finished, _) = debug(&scratch, scratch.command("debug run 1 -- sh thrice"), "");
+    finished.exits(0).says(r#"the wrapper exited with 0, with the record {"y":1}"#);
+}
+
+#[test]
+fn the_outputs_of_a_live_run_are_left_to_it() {
+    let scratch = Scratch::new();
+    scratch.write("work", format!("[ $1 = 2 ] || {BINARY} debug run 2 2>said; touch $1.txt"));
+    scratch
+        .tallyho("exec --range 1..2 --workers 1 --out run --device cpu --output {item}.txt -- sh work {item}")
+        .exits(0);
+    assert!(scratch.read("said").contains("the run is live"), "{}", scratch.read("said"));
 }

@@ -2,13 +2,16 @@
 
 import contextlib
 import datetime
+import functools
 import os
+import random
 import signal
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
+from random import getrandbits
 
 import tallyho
 
@@ -63,6 +66,7 @@ class Kind(enum.Enum):
 @dataclasses.dataclass
 class Model:
     weights: numpy.ndarray
+    key: object = lambda: 0
     words = {"a", "b", "c", "d"}
 
     def __call__(self, item):
@@ -89,7 +93,7 @@ def a_changed_function_is_a_changed_program():
         assert (said := call(same)) == "(7.0, 1)", said
     for old, new in (("+ 0}", "+ 1}"), ("ones(3)", "ones(4)"), ("ONLY = 1", "ONLY = 2"), ('"d"', '"e"')):
         said = call(SCRIPT.replace(old, new))
-        assert "program-changed" in said and "redo='stale'" in said, (new, said)
+        assert "program-changed" in said and "redo='stale'" in said and "--redo" not in said, (new, said)
     call(SCRIPT.replace("+ 0}", "+ 1}"), "{'dry_run': True, 'redo': 'stale'}")
     # Neither that nor the refusals have cost the run its function.
     subprocess.run(
@@ -107,7 +111,9 @@ def failures_raise_with_the_run():
     def inverse(item):
         return {"y": 1 / (item["x"] or Path("mended").exists())}
 
-    with raises(tallyho.Failed, "6/6 done, 1 failed", "item 1 failed: ZeroDivisionError") as caught:
+    with raises(
+        tallyho.Failed, "6/6 done, 1 failed", "item 1 failed: ZeroDivisionError", '1 / (item["x"]'
+    ) as caught:
         tallyho.map(inverse, ROWS, out="run")
     assert len(caught[0].run.records(passed=True)) == 5
     assert tallyho.map(inverse, ROWS, out="run", check=False).summary["counts"]["failed"] == 1
@@ -144,15 +150,72 @@ def takes_tables_flags_and_paths():
         ["née", 0.1 + 0.2, 2**60 + 1, "abc", "2020-01-02"],
         ["007", None, 2, "abc", "2020-01-02"],
     ], found
+    assert len(tallyho.map(seen, table.reset_index().set_index("id", drop=False), out="b").records()) == 2
+
+
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def a_function_works_in_a_worker_as_at_home():
+    import numpy
+    import pandas
+    from numpy.random import normal
+
+    def draw(items):
+        (item,) = items
+        Path(f"began-{os.getpid()}").touch()
+        wait_until(lambda: len(list(Path().glob("began-*"))) == 2)
+        big = fibonacci(90) if item["gap"] is None else None
+        return pandas.DataFrame(
+            [{"bits": getrandbits(50), "normal": normal(), "big": big, "day": item["day"]}]
+        )
+
+    day = numpy.datetime64("2020-01-02T03:04:05", "ns")
+    rows = [{"gap": gap, "day": day} for gap in (float("nan"), 1)]
+    for _ in range(2):
+        table = tallyho.map(draw, rows, out=f"../{Path.cwd().name}/run", batch=1, workers=2).to_pandas()
+        getrandbits(1), normal()
+    assert table["record.bits"].is_unique and table["record.normal"].is_unique, table
+    assert list(table["record.big"]) == [2880067194370816120, None]
+    assert pandas.Timestamp(table["record.day"][0]) == day
+
+
+def what_it_reaches_indirectly_is_watched():
+    Path("conf").mkdir()
+    Path("conf/a.yaml").write_text("1")
+    Path("cached.py").write_text("import functools\n@functools.lru_cache\ndef gain(): return 2")
+    from cached import gain
+
+    settings = Path("conf/a.yaml")
+
+    def call(**keywords):
+        return values(
+            tallyho.map(lambda _: {"y": gain() * int(settings.read_text())}, ROWS, out="run", **keywords)
+        )
+
+    assert call()[0] == 2
+    for file, old, new, result in (("conf/a.yaml", "1", "5", 10), ("cached.py", "2", "30", 150)):
+        Path(file).write_text(Path(file).read_text().replace(old, new))
+        with raises(tallyho.Error, f"{file} has changed"):
+            call()
+        assert call(redo="stale")[0] == result
+
+
+GENERATOR = random.Random(1)
 
 
 def bad_input_is_named():
-    lock = threading.Lock()
+    lock, generator = threading.Lock(), random.Random()
     for kind, words, function, rows, keywords in [
         (TypeError, "row 1 is a int", print, [1], {}),
         (TypeError, "the function comes first", ROWS, print, {}),
         (ValueError, "row 2 is not JSON", print, [{}, {"x": lock}], {}),
         (tallyho.Error, "cannot be sent to a worker", lambda item: lock, ROWS, {}),
+        (tallyho.Error, "the same numbers", lambda item: generator.random(), ROWS, {}),
+        (tallyho.Error, "the same numbers", lambda item: GENERATOR.random(), ROWS, {}),
+        (ValueError, "no rows", print, [], {}),
         (tallyho.Error, "--retries", print, ROWS, {"retrys": 1}),
         (tallyho.Error, "record.y >", print, ROWS, {"rules": ["record.y >"]}),
     ]:
@@ -193,6 +256,19 @@ def interrupting_stops_the_run():
     assert not any(Path("/proc", file.name[6:]).exists() for file in Path().glob("began-*"))
     Path("go").touch()
     assert len(values(tallyho.map(held, ROWS, out="held"))) == 6
+
+
+def a_live_run_keeps_its_function():
+    first = threading.Thread(target=lambda: tallyho.map(held, ROWS, out="held"))
+    first.start()
+    try:
+        wait_until(lambda: any(Path().glob("began-*")))
+        with raises(tallyho.Error, "still at work with another function"):
+            tallyho.map(lambda item: {"y": -1}, ROWS, out="held")
+    finally:
+        Path("go").touch()
+    first.join()
+    assert values(tallyho.Run("held").wait()) == {x: x for x in range(6)}
 
 
 def through_slurm():

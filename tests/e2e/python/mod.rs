@@ -31,6 +31,9 @@ cases!(
     failures_raise_with_the_run,
     takes_tables_flags_and_paths,
     bad_input_is_named,
+    a_function_works_in_a_worker_as_at_home,
+    what_it_reaches_indirectly_is_watched,
+    a_live_run_keeps_its_function,
     interrupting_stops_the_run,
     in_a_notebook
 );

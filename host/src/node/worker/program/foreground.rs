@@ -63,7 +63,7 @@ impl Foreground<'_> {
         let (requests, (tell, told)) = ([request(false)?, request(true)?], mpsc::channel());
         // It is not waited for, as the program may end without a word.
         thread::spawn(move || {
-            let _ = tell.send(converse(sending, receiving, &requests));
+            let _ = tell.send(converse(sending, &receiving, &requests));
             // A program that opens the pipe for each item waits there for a writer.
             while channel::open(&items).is_ok() {
                 thread::sleep(Duration::from_millis(50));
@@ -104,11 +104,18 @@ impl Foreground<'_> {
 }
 
 /// Answers the greeting with the one of the `requests` that it asks for, single or batch, and gives the reply.
-fn converse(mut items: File, replies: File, requests: &[Vec<u8>; 2]) -> io::Result<Vec<u8>> {
+/// A program that a debugger starts again greets again.
+fn converse(mut items: File, replies: &File, requests: &[Vec<u8>; 2]) -> io::Result<Vec<u8>> {
     let mut lines = BufReader::new(replies).split(b'\n');
     let mut next = || lines.next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()));
-    let wishes = protocol::check_greeting(&next()?)
+    let mut wishes = protocol::check_greeting(&next()?)
         .map_err(|cause| io::Error::other(format!("the program {cause}")))?;
-    items.write_all(&requests[usize::from(wishes.batch.is_some())])?;
-    next()
+    loop {
+        items.write_all(&requests[usize::from(wishes.batch.is_some())])?;
+        let line = next()?;
+        match protocol::check_greeting(&line) {
+            Ok(again) => wishes = again,
+            Err(_) => return Ok(line),
+        }
+    }
 }
