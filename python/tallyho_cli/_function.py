@@ -38,13 +38,17 @@ def _parts():
     return {names!r}
 
 
+if sys.stdin.isatty():
+    print("this is the function as map has stored it, without later edits of your script", file=sys.stderr)
 sys.path[:0] = {folders!r}
 with Path(__file__).with_name("{digest}" + ".pickle").open("rb") as file:
     function = pickle.load(file)
     linecache.cache.update(pickle.load(file))
 tallyho.serve(function() if isinstance(function, type) else function, batch={batch!r})
 '''
-_VARIABLE_OR_FILE = re.compile(r"[A-Z][A-Z0-9_]{1,60}|[\w./-]{1,200}\.(ya?ml|toml|ini|json|xml|py|sh)")
+_VARIABLE_OR_FILE = re.compile(r"[A-Z][A-Z0-9_]{1,60}|[\w./-]{1,200}\.[A-Za-z]\w{0,11}")
+# A vocabulary or a list of files must not make the source too long to be read.
+_MOST_NAMES = 2000
 # These depend on where a definition stands, or on what else has happened in the process.
 _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
 # cloudpickle sends these globals with each function, which has no need of them.
@@ -146,7 +150,8 @@ class _Survey(Pickler):
 
     def _note(self, value: Any) -> None:
         if isinstance(value, (str, PurePath)) and _VARIABLE_OR_FILE.fullmatch(str(value)):
-            self.names.add(str(value))
+            if len(self.names) < _MOST_NAMES:
+                self.names.add(str(value))
         elif isinstance(value, CodeType):
             self.modules.update(_imports(value))
         elif isinstance(value, ModuleType):

@@ -58,13 +58,14 @@ def map(
         raise ValueError("wait=False needs slurm=, as a run on this machine lasts only as long as the call")
     run, inputs = Run(out), options.get("input") or []
     folder = Folder(run)
-    submit = [] if slurm is None else ["submit", *flags(slurm)]
-    words = [*submit, "exec", str(folder.manifest), *flags({"out": run.path, **_rules(rules), **options})]
+    words = ["exec", str(folder.manifest), *flags({"out": run.path, **_rules(rules), **options})]
     words += ["--update", "--resident", "--quiet", "--", sys.executable, str(folder.program)]
     folder.store(function, batch, _manifest(rows, [inputs] if isinstance(inputs, str) else inputs))
 
     progress = Progress(run, quiet)
     try:
+        if slurm is not None and (slurm.get("dependency") or not _has_nothing_to_do(run, words)):
+            words = ["submit", *flags(slurm), *words]
         if options.get("dry_run"):
             try:
                 print(read(*words).decode(errors="replace"), end="")
@@ -90,6 +91,15 @@ def map(
         folder.tidy()
 
 
+def _has_nothing_to_do(run: Run, words: list[str]) -> bool:
+    """Then it need not wait in a queue."""
+    with contextlib.suppress(Error):  # There is no run yet, or `submit` will say what is wrong.
+        if run.summary["state"] == "finished":
+            plan = json.loads(read(words[0], "--dry-run", "--json", *words[1:]))
+            return not plan["items"]
+    return False
+
+
 def _execute(words: list[str], progress: Progress) -> tuple[int, str]:
     """Gives the command's exit status and its stderr."""
     with tempfile.TemporaryFile("w+", errors="replace") as said:
@@ -110,6 +120,7 @@ def _execute(words: list[str], progress: Progress) -> tuple[int, str]:
 def _refusal(said: str) -> Error:
     """The command's advice would redo the items with the function that the run had."""
     advice = "hint: run them again with redo='stale', or accept them with keep_stale=True"
+    said = re.sub(r"\S*\.map/function\.py", "the function", said)
     return error_of(_REFUSED, re.sub(r"hint: .* --redo stale.*", advice, said))
 
 

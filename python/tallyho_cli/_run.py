@@ -92,7 +92,9 @@ class Run:
         failures = [outcome for outcome in self.records(failed=True) if not outcome.get("waiver")]
         for outcome in failures[:1]:
             lines.append(f"item {outcome['id']} failed: {outcome['error']['message']}")
-            lines.append("hint: `resume --redo failed`, or redo='failed' for map, tries failed items again")
+            lines.append(
+                "hint: redo='failed' tries failed items again, and redo='stale' all after a change of the function"
+            )
         return _printable("\n".join(lines))
 
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tallyho_core::{
     ledger::{Run, Summary, summary::RunStatus},
-    model::{Code, ErrorKind, ItemId, StopReason, text},
+    model::{Code, ErrorKind, ItemId, Job, StopReason, text},
 };
 
 use super::{
@@ -50,6 +50,11 @@ pub fn steps(run: &Run, summary: &Summary, causes: &Causes, is_live: bool) -> Ve
         if steps.len() < 8 && !steps.iter().any(|known| known.command == step.command) {
             steps.push(step);
         }
+    }
+    let has_finalizer = matches!(&run.spec.job, Job::Workload(workload) if workload.has_finalizer);
+    let has_bad_items = causes.failures.iter().chain(&causes.problems).any(|cause| !cause.items.is_empty());
+    if has_finalizer && has_bad_items && summary.results.is_none() && summary.counts.succeeded > 0 {
+        steps.push(step("audit", "--finalize-partial", "write results/ without the bad items"));
     }
     let malformed =
         causes.problems.iter().find(|cause| cause.kind == Kind::Problem(Code::ValidatorMalformed));

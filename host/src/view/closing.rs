@@ -233,7 +233,7 @@ fn by_cause(ink: Ink, noun: &str, causes: &[Cause]) -> Vec<String> {
 pub fn examples(cause: &Cause) -> Option<String> {
     let mut ids = Vec::from_iter(cause.items.iter().map(|id| words::line(id.as_str(), 60)));
     if cause.varies && ids.len() > 1 {
-        ids[0] += " (quoted)";
+        ids[0] += " (shown above)";
     }
     let more = if cause.count > ids.len() as u64 && ids.len() > 1 { ", ..." } else { "" };
     (!ids.is_empty())

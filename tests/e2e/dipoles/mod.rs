@@ -135,7 +135,7 @@ fn a_partial_table_comes_with_its_gaps() {
     on_cpu(&scratch, "--limit 1").exits(3);
     fs::remove_file(scratch.path("run/outputs/packed-0000/fits.npz")).unwrap();
     scratch.tallyho("resume run").exits(1);
-    scratch.tallyho("audit run").exits(1).says("artifact-missing");
+    scratch.tallyho("audit run").exits(1).says("artifact-missing").says("audit run --finalize-partial");
     scratch.tallyho("resume run --finalize-partial").exits(1);
     assert_eq!(scratch.read("run/results/gaps.csv"), "entry,first_index,last_index\npacked,0,255\n");
     assert_eq!(scratch.read("run/results/fits.csv").lines().count(), 1 + 44);

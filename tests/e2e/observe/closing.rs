@@ -19,7 +19,7 @@ fn failures_are_grouped_by_cause_and_the_next_commands_work() {
     let printed = scratch.tallyho(&exec("--workers 1")).exits(1).stdout;
     let causes = "4 failed items
   3  exit: sh exited with status 1: ValueError: only 10 stars in /data/-it's dark.fits
-     items -it's dark (quoted), dark-2, darker
+     items -it's dark (shown above), dark-2, darker
   1  exit: sh exited with status 1: MemoryError
      item big
 ";

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import math
 import os
 import random
 import signal
@@ -93,7 +94,10 @@ def a_changed_function_is_a_changed_program():
         assert (said := call(same)) == "(7.0, 1)", said
     for old, new in (("+ 0}", "+ 1}"), ("ones(3)", "ones(4)"), ("ONLY = 1", "ONLY = 2"), ('"d"', '"e"')):
         said = call(SCRIPT.replace(old, new))
-        assert "program-changed" in said and "redo='stale'" in said and "--redo" not in said, (new, said)
+        assert "the function has changed" in said and "redo='stale'" in said and "--redo" not in said, (
+            new,
+            said,
+        )
     call(SCRIPT.replace("+ 0}", "+ 1}"), "{'dry_run': True, 'redo': 'stale'}")
     # Neither that nor the refusals have cost the run its function.
     subprocess.run(
@@ -184,19 +188,28 @@ def a_function_works_in_a_worker_as_at_home():
 
 def what_it_reaches_indirectly_is_watched():
     Path("conf").mkdir()
-    Path("conf/a.yaml").write_text("1")
+    for file in ("conf/a.yaml", "best.pt", "model.npz"):
+        Path(file).write_text("1")
     Path("cached.py").write_text("import functools\n@functools.lru_cache\ndef gain(): return 2")
     from cached import gain
 
     settings = Path("conf/a.yaml")
 
+    def function(_):
+        return {
+            "y": gain() * math.prod(int(Path(it).read_text()) for it in (settings, "best.pt", "model.npz"))
+        }
+
     def call(**keywords):
-        return values(
-            tallyho.map(lambda _: {"y": gain() * int(settings.read_text())}, ROWS, out="run", **keywords)
-        )
+        return values(tallyho.map(function, ROWS, out="run", **keywords))
 
     assert call()[0] == 2
-    for file, old, new, result in (("conf/a.yaml", "1", "5", 10), ("cached.py", "2", "30", 150)):
+    for file, old, new, result in (
+        ("conf/a.yaml", "1", "5", 10),
+        ("cached.py", "2", "30", 150),
+        ("best.pt", "1", "2", 300),
+        ("model.npz", "1", "3", 900),
+    ):
         Path(file).write_text(Path(file).read_text().replace(old, new))
         with raises(tallyho.Error, f"{file} has changed"):
             call()
@@ -279,6 +292,9 @@ def through_slurm():
     first = values(tallyho.map(where, ROWS, out="run", slurm=slurm, device="cpu", wait=False).wait())
     second = values(tallyho.map(where, [*ROWS, {"x": 9}], out="run", slurm=slurm, device="cpu"))
     assert len(first) == 6 and second == {**first, 9: second[9]} and second[9] != first[0], second
+    logs = sorted(Path("run/logs").glob("slurm-*"))
+    assert values(tallyho.map(where, [*ROWS, {"x": 9}], out="run", slurm=slurm, device="cpu")) == second
+    assert len(logs) == 2 and sorted(Path("run/logs").glob("slurm-*")) == logs, logs
     summary = interrupted(slurm=slurm, device="cpu").wait(check=False).summary
     assert (summary["stop_reason"], summary["counts"]["failed"]) == ("cancelled", 0), summary
 

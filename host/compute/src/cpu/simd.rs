@@ -66,6 +66,7 @@ pub(super) use vectorised;
 /// Makes a closure nothing but `FnOnce`. Any other is called through a shim that is not inlined, and its body
 /// would then call each vector instruction as a function.
 #[inline(always)]
+#[cfg(target_arch = "x86_64")]
 pub fn once<T, F: FnOnce() -> T>(closure: F) -> F {
     closure
 }

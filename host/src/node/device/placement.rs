@@ -167,9 +167,11 @@ fn cpu_units(nodes: &[Inventory], settings: &Settings) -> Result<u32, Refusal> {
         let refusal = Refusal::new(format!("{flag} has no meaning with {other}"));
         return Err(refusal.hint("leave one of them out; --workers sets the number of workers on a CPU"));
     }
+    // A run remembers the flag, so leaving it out may not do.
+    let undo = if flag == "--gpus-per-item" { ", or make it 0" } else { "" };
     Err(match nodes.iter().find_map(|node| Some((&node.host, node.missing.as_ref()?))) {
         Some((host, why)) => Refusal::new(format!("{flag} needs a GPU, and {host} has none: {}", why.reason))
-            .hint(format!("{}; to work on the CPU, leave out {flag}", why.remedy)),
+            .hint(format!("{}; to work on the CPU, leave out {flag}{undo}", why.remedy)),
         None => Refusal::new(format!("{flag} needs a GPU, and none was found")),
     })
 }

@@ -76,9 +76,23 @@ pub fn is_configuration(path: &Path, flag: &str) -> bool {
     has_extension(path, &CONFIGURATIONS) || has_word(flag, &WORDS) || has_word(&name, &WORDS)
 }
 
-/// A format that programs read their settings from, and also write their results in.
-pub fn may_be_configuration(path: &Path) -> bool {
-    has_extension(path, &CONFIGURATIONS) || has_extension(path, &["json", "xml"])
+/// A file that programs read their settings or weights from, and may also write their results in.
+pub fn may_be_read(path: &Path) -> bool {
+    const FORMATS: [&str; 12] = [
+        "json",
+        "xml",
+        "pt",
+        "pth",
+        "ckpt",
+        "safetensors",
+        "onnx",
+        "gguf",
+        "keras",
+        "joblib",
+        "pkl",
+        "pickle",
+    ];
+    is_configuration(path, "") || has_extension(path, &FORMATS)
 }
 
 pub fn is_log(path: &Path) -> bool {

@@ -15,8 +15,8 @@ use crate::driver::{Unavailable, Version};
 /// Names the library, or a folder that holds it. No other place is then tried.
 const SETTING: &str = "TALLYHO_NVRTC";
 
-pub const REMEDY: &str = "install it with `pip install nvidia-cuda-nvrtc`, load a CUDA toolkit's module, \
-                          or set TALLYHO_NVRTC to the path of libnvrtc.so";
+pub const REMEDY: &str = "install it with `pip install nvidia-cuda-nvrtc` (for CUDA 12, `nvidia-cuda-nvrtc-cu12`), \
+                          load a CUDA toolkit's module, or set TALLYHO_NVRTC to the path of libnvrtc.so";
 
 /// Newest first.
 const NAMES: [&str; 4] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"];

@@ -144,10 +144,7 @@ impl Search<'_> {
             return;
         } else if names::is_configuration(&path, flag) && (context.is_typed || !flag.is_empty()) {
             Role::Configuration
-        } else if context.is_typed
-            || names::may_be_configuration(&path)
-            || (file_name.ends_with(".txt") && names::is_configuration(&path, ""))
-        {
+        } else if context.is_typed || names::may_be_read(&path) {
             Role::Data
         } else {
             return;

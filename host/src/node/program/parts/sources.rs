@@ -99,8 +99,7 @@ impl Search<'_> {
         }
         for (at, string) in strings.iter().enumerate() {
             // As `os.path.join` and `pathlib` put them together.
-            for first in (at.saturating_sub(2)..at).filter(|_| names::may_be_configuration(Path::new(string)))
-            {
+            for first in (at.saturating_sub(2)..at).filter(|_| names::may_be_read(Path::new(string))) {
                 self.file(&strings[first..=at].join("/"), "", false, &context);
             }
             if at > 0 && strings[at - 1] == "-m" {
