@@ -1,5 +1,6 @@
 """Runs tallyho on the GPU, within the time that there is."""
 
+import gzip
 import json
 import os
 import signal
@@ -33,6 +34,9 @@ class Lab:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.runs, self.deadline = folder, 0, time.monotonic() + BUDGET_SEC
+        self.binary = folder / "tallyho"
+        self.binary.write_bytes(gzip.decompress((KIT / "tallyho.gz").read_bytes()))
+        self.binary.chmod(0o700)
         self.machine = json.loads(self.tallyho("devices", "--device", "cuda", "--json"))
         self.gpu = self.machine["devices"][0]
         os.environ["CUDA_VISIBLE_DEVICES"] = self.gpu["uuid"]
@@ -61,7 +65,7 @@ class Lab:
         return out
 
     def tallyho(self, *arguments: str) -> str:
-        return self.execute([str(KIT / "tallyho"), *arguments], (0,))
+        return self.execute([str(self.binary), *arguments], (0,))
 
     def command(self, workload: str, items: list[Json], flags: str) -> tuple[str, list[str]]:
         """A new run's folder, and the command that makes it."""
@@ -70,7 +74,7 @@ class Lab:
         (self.folder / f"{run}.jsonl").write_text("".join(json.dumps(item) + "\n" for item in items))
         if workload == "launcher":
             workload, flags = str(KIT / "launcher.wasm"), f"{flags} --trust-kernels"
-        return run, [str(KIT / "tallyho"), "run", workload, f"{run}.jsonl", "--out", run, *flags.split()]
+        return run, [str(self.binary), "run", workload, f"{run}.jsonl", "--out", run, *flags.split()]
 
     def run(self, workload: str, items: list[Json], flags: str, *statuses: int) -> tuple[str, list[Json]]:
         run, command = self.command(workload, items, flags)

@@ -292,9 +292,11 @@ def through_slurm():
     first = values(tallyho.map(where, ROWS, out="run", slurm=slurm, device="cpu", wait=False).wait())
     second = values(tallyho.map(where, [*ROWS, {"x": 9}], out="run", slurm=slurm, device="cpu"))
     assert len(first) == 6 and second == {**first, 9: second[9]} and second[9] != first[0], second
-    logs = sorted(Path("run/logs").glob("slurm-*"))
-    assert values(tallyho.map(where, [*ROWS, {"x": 9}], out="run", slurm=slurm, device="cpu")) == second
-    assert len(logs) == 2 and sorted(Path("run/logs").glob("slurm-*")) == logs, logs
+    # Slurm would refuse this job, so only a call that needs none can pass.
+    unfit = {"out": "run", "slurm": {"partition": "nowhere"}}
+    assert values(tallyho.map(where, [*ROWS, {"x": 9}], **unfit)) == second
+    with raises(tallyho.Error, "partition"):
+        tallyho.map(where, [*ROWS, {"x": 9}, {"x": 10}], **unfit)
     summary = interrupted(slurm=slurm, device="cpu").wait(check=False).summary
     assert (summary["stop_reason"], summary["counts"]["failed"]) == ("cancelled", 0), summary
 
