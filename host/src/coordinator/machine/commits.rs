@@ -44,8 +44,10 @@ impl Commits {
         (self.waiting.len(), self.waiting_bytes)
     }
 
-    pub fn has_any_of(&self, node: NodeId) -> bool {
-        self.waiting.iter().chain(&self.under_way).any(|outcome| outcome.holder == Some(node))
+    /// The outcomes that the node keeps until they are committed.
+    pub fn held_by(&self, node: NodeId) -> impl Iterator<Item = AttemptId> {
+        let all = self.waiting.iter().chain(&self.under_way);
+        all.filter(move |outcome| outcome.holder == Some(node)).map(|outcome| outcome.attempt)
     }
 
     pub fn is_idle(&self) -> bool {

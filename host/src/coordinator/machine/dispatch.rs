@@ -218,7 +218,10 @@ impl Dispatcher {
         result: Attempted,
     ) -> Result<(), Fatal> {
         let Some(&Flight { started, .. }) = store.ledger().flights.get(slot, attempt) else {
-            self.outbox.send(node, ToAgent::Forget(attempt));
+            // If this only repeats a result that was accepted, the node has that still to judge.
+            if self.commits.held_by(node).all(|held| held != attempt) {
+                self.outbox.send(node, ToAgent::Forget(attempt));
+            }
             return store.record(Event::Refused { attempt });
         };
         let ending = if store.ledger().is_open(store.term(), slot) { ending } else { Ending::Interrupted };

@@ -210,7 +210,7 @@ impl Machine {
                 && node.presence == Presence::Here
                 && !(busy.contains(id)
                     || self.judging.has_cases(**id)
-                    || self.dispatcher.commits.has_any_of(**id))
+                    || self.dispatcher.commits.held_by(**id).next().is_some())
         };
         for id in Vec::from_iter(self.dispatcher.outbox.nodes.iter().filter(is_drained).map(|(&id, _)| id)) {
             self.send_off(store, id, Urgency::Halt);

@@ -15,7 +15,7 @@ use super::{
     Input, Phase, Swept,
     simulation::{Scenario, World},
 };
-use crate::protocol::agent::NodeId;
+use crate::protocol::agent::{FromAgent, NodeId};
 
 /// The scenario in many orders of events, before any of them.
 fn worlds(scenario: Scenario) -> impl Iterator<Item = World> {
@@ -204,6 +204,18 @@ fn an_attempt_that_was_only_queued_costs_nothing() {
             *charged.entry((state.charges.losses, state.charges.unclean_ends)).or_insert(0) += 1;
         }
         assert_eq!(charged, [((0, 0), 98), ((0, 1), 1), ((1, 0), 1)].into());
+    }
+}
+
+#[test]
+fn a_result_that_comes_again_before_its_commit_is_still_judged() {
+    for mut world in worlds(Scenario { has_checks: true, ..Scenario::new(1, 1) }) {
+        world.run_until(|world| world.ends().next().is_some());
+        let &Ended { slot, attempt, .. } = world.ends().next().unwrap();
+        let again = FromAgent::Ended { slot, attempt, ending: Succeeded, result: Box::default() };
+        world.input(Input::Message(NodeId(0), again));
+        world.finish();
+        assert_eq!((world.fates(), world.store.ledger.counts.unjudged()), (vec![Fate::Accepted], 0));
     }
 }
 
