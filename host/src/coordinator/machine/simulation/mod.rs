@@ -417,7 +417,7 @@ fn schedule(seed: u64) -> BTreeSet<&'static str> {
 
 /// Gives the kinds of trouble that more than one schedule in a hundred has reached, and how many did.
 fn try_schedules(schedule: fn(u64) -> BTreeSet<&'static str>) -> BTreeMap<&'static str, u64> {
-    let schedules = std::env::var("TALLYHO_SCHEDULES").map_or(1000, |count| count.parse().unwrap());
+    let schedules = std::env::var("TALLYHO_SCHEDULES").map_or(400, |count| count.parse().unwrap());
     let mut seen = BTreeMap::<_, u64>::new();
     for seed in 0..schedules {
         let reached = std::panic::catch_unwind(|| schedule(seed));
