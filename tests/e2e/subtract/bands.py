@@ -2,19 +2,18 @@
 
     bands.py TALLYHO
 
-It works in the current folder. The emulator needs about a minute, so tests/release-check runs it, and CI does not.
+It works in the current folder. The emulator needs minutes, so tests/release-check runs it, and CI does not.
 """
 
 import json
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 
-HERE = Path(__file__).resolve().parent
 TALLYHO = sys.argv[1]
+SHAPE = (1190, 1162)
 # The spatial solver has the most planes, so it fills a band soonest. Any gain short of 100% counts as converged.
 OPTIONS = {
     "solver": "spatial-als",
@@ -30,18 +29,30 @@ def output(*command):
 
 def subtract(device, *wrapper):
     """Runs the pair into a folder named as the device, and gives its record."""
-    flags = f"--options options.json --out {device} --device {device} --workers 1 --profile-first 1 --quiet"
-    output(*wrapper, TALLYHO, "run", "subtract", "pair.jsonl", *flags.split())
+    flags = f"--options options.json --out {device} --device {device} --workers 1 --profile-first 1"
+    subprocess.run([*wrapper, TALLYHO, "run", "subtract", "pair.jsonl", *flags.split()], check=True)
     return json.loads(output(TALLYHO, "records", device))["record"]
 
 
-small, random = runpy.run_path(HERE / "images.py")["images"], np.random.default_rng(2)
-pair = {}
-for name in ("reference", "target", "variance"):
-    tiled = np.tile(small[f"holed_{name}"], (17, 14))
-    # With no two tiles alike, a band that reads the wrong rows cannot pass.
-    pair[name] = tiled * random.uniform(0.99, 1.01, tiled.shape)
-pair["fit_mask"] = random.random(tiled.shape) < 0.7
+def field(stars, sigma):
+    """Gaussian stars, each given as (y, x, flux)."""
+    y, x, flux = stars.T
+    down = np.exp(-((np.arange(SHAPE[0])[:, None] - y) ** 2) / (2 * sigma**2))
+    across = np.exp(-((np.arange(SHAPE[1])[:, None] - x) ** 2) / (2 * sigma**2))
+    return (down * flux) @ across.T / (2 * np.pi * sigma**2)
+
+
+random = np.random.default_rng(2)
+stars = random.uniform((0, 0, 2e3), (*SHAPE, 6e4), (600, 3))
+variance = 0.9 * field(stars, 1.7) + 140
+pair = {
+    "reference": random.poisson(16 * (field(stars, 1.2) + 100)) / 16,
+    "target": random.poisson(variance).astype(float),
+    "variance": variance,
+}
+for image in pair.values():
+    image[random.random(SHAPE) < 2e-4] = np.nan
+pair["fit_mask"] = random.random(SHAPE) < 0.7
 for name, image in pair.items():
     np.save(f"large_{name}.npy", image)
 Path("pair.jsonl").write_text(json.dumps({name: f"large_{name}.npy" for name in pair}))
