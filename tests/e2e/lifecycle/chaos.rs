@@ -35,17 +35,22 @@ fn accepted(batch: &Batch) -> BTreeMap<String, u64> {
         .collect()
 }
 
-/// Whether an item has been lost twice and is about to run again. One that two terms have orphaned runs last.
-fn has_item_on_last_try(batch: &Batch) -> bool {
-    let mut fates = BTreeMap::<String, Vec<Value>>::new();
+/// The fates of each item's attempts.
+fn fates(batch: &Batch) -> BTreeMap<String, Vec<Value>> {
+    let mut fates = BTreeMap::<_, Vec<_>>::new();
     for term in (1..).take_while(|&term| batch.segment(term).exists()) {
         for ended in batch.events(term, "ended") {
             fates.entry(ended["id"].to_string()).or_default().push(ended["fate"].clone());
         }
     }
-    fates.values().any(|fates| {
+    fates
+}
+
+/// Whether an item has lost a worker and is about to run again. One that two terms have orphaned runs last.
+fn is_making_up_a_loss(batch: &Batch) -> bool {
+    fates(batch).values().any(|fates| {
         let count = |fate: &str| fates.iter().filter(|it| *it == fate).count();
-        count("lost") >= 2 && count("orphaned") < 2 && count("accepted") == 0
+        count("lost") > 0 && count("orphaned") < 2 && count("accepted") == 0
     })
 }
 
@@ -122,14 +127,11 @@ fn kill_items_with_files(seed: u64) {
     let (mut kills, mut seen) = (BTreeMap::<&str, usize>::new(), BTreeMap::new());
     let mut checkers_of_term = 0;
     let deadline = Instant::now() + Duration::from_mins(10);
-    while kills.values().sum::<usize>() < KILLS {
+    // Until there have been enough in all, and of each kind of victim.
+    while kills.values().sum::<usize>() < KILLS || kills.values().filter(|&&count| count > 5).count() < 3 {
         assert!(Instant::now() < deadline, "gave up after {kills:?}");
         thread::sleep(Duration::from_millis(random.u64(..90)));
         assert!(!run.has_ended(), "the batch is too short for the kills: {:?}", run.wait());
-        // A third loss would rightly be charged to it.
-        if has_item_on_last_try(&batch) {
-            continue;
-        }
         let victim = random.choice(["coordinator", "tallyho-worker", "tallyho-checker"]).unwrap();
         if victim == "coordinator" {
             run.signal(Signal::KILL);
@@ -144,7 +146,8 @@ fn kill_items_with_files(seed: u64) {
                 continue;
             }
             checkers_of_term += 1;
-        } else if !kill_child(&run, victim, &mut random) {
+        } else if is_making_up_a_loss(&batch) || !kill_child(&run, victim, &mut random) {
+            // A third loss would rightly be charged to the item, and the journal may not show the second yet.
             continue;
         }
         *kills.entry(victim).or_default() += 1;
@@ -154,12 +157,13 @@ fn kill_items_with_files(seed: u64) {
             wait_until("work goes on", || batch.ran().len() > started + 1);
         }
     }
-    assert!(kills.len() == 3 && kills.values().all(|&count| count > 5), "{kills:?}");
     run.wait().exits(0);
     batch.tallyho("audit run").exits(0);
     batch.assert_counts(ITEMS, 0, 0);
     let ends = crate::observe::assert_trace_pairs(&batch, "run");
     assert!(ends.values().flatten().any(|end| end == "lost"), "no kill hit an attempt");
+    let losses = fates(&batch).values().flatten().filter(|fate| *fate == "lost").count();
+    assert!(losses <= kills["tallyho-worker"], "{losses} attempts were lost to {kills:?}");
 
     let outcomes = accepted(&batch);
     assert!(seen.iter().all(|(id, attempt)| outcomes[id] == *attempt));
