@@ -20,6 +20,7 @@ import cloudpickle
 
 from ._command import Error
 from ._pickling import Pickler
+from ._settings import refuse_changed
 
 _PROGRAM = '''\
 """Made by tallyho.map. Each worker runs it."""
@@ -54,6 +55,7 @@ _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
 # cloudpickle sends these globals with each function, which has no need of them.
 _WHEREABOUTS = {"__name__", "__package__", "__path__", "__file__"}
 _GENERATORS = {"random": ("Random",), "numpy.random": ("Generator", "RandomState")}
+_LIBRARIES = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", site.getusersitepackages())
 
 
 def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
@@ -76,6 +78,7 @@ def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
         )
     pickle.dump(sender.sources, pickled)
     modules = sorted(name for name in survey.modules - {"__main__"} if re.fullmatch(r"\w+(\.\w+)*", name))
+    refuse_changed(modules, survey.set_attributes, _LIBRARIES)
     source = _PROGRAM.format(
         imports="".join(f"    import {name}\n" for name in modules),
         names=sorted(survey.names),
@@ -88,9 +91,8 @@ def program(function: object, batch: int | None) -> tuple[str, str, bytes]:
 
 def _own_folders() -> list[str]:
     """Those of `sys.path` that a new interpreter might not have, such as the script's."""
-    libraries = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", site.getusersitepackages())
     folders = dict.fromkeys(os.path.abspath(folder) for folder in sys.path)
-    return [folder for folder in folders if os.path.isdir(folder) and not folder.startswith(libraries)]
+    return [folder for folder in folders if os.path.isdir(folder) and not folder.startswith(_LIBRARIES)]
 
 
 def _imports(code: CodeType) -> Iterator[str]:
@@ -119,6 +121,7 @@ class _Survey(Pickler):
         self.hash = hashlib.sha256()
         self.modules: set[str] = set()
         self.names: set[str] = set()
+        self.set_attributes: set[str] = set()
         self.has_generator = False
         # A generator within a fitted model, in contrast, is seldom drawn from again.
         self._generators = {
@@ -154,6 +157,8 @@ class _Survey(Pickler):
                 self.names.add(str(value))
         elif isinstance(value, CodeType):
             self.modules.update(_imports(value))
+            steps = dis.get_instructions(value)
+            self.set_attributes.update(step.argval for step in steps if step.opname == "STORE_ATTR")
         elif isinstance(value, ModuleType):
             self.modules.add(value.__name__)
         elif callable(value) and isinstance(module := getattr(value, "__module__", None), str):

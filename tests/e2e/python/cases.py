@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import importlib
 import math
 import os
 import random
@@ -214,6 +215,57 @@ def what_it_reaches_indirectly_is_watched():
         with raises(tallyho.Error, f"{file} has changed"):
             call()
         assert call(redo="stale")[0] == result
+
+
+CONF = """
+import os
+SCALE: int = 1
+PARAMS = {"lr": 0.1}
+DATA = None
+SHIFT = 0
+CACHE = {}
+PROCESS = 0
+PROCESS = os.getpid()
+def use(data):
+    global DATA
+    DATA = data
+"""
+HELPER = """
+import conf
+conf.SHIFT = 100
+def scaled(item):
+    return {"y": conf.CACHE.setdefault(item["x"], item["x"] * conf.SCALE + conf.SHIFT)}
+"""
+
+
+def a_setting_that_workers_would_miss_is_refused():
+    Path("conf.py").write_text(CONF)
+    Path("helper.py").write_text(HELPER)
+    importlib.invalidate_caches()
+    conf, helper = map(importlib.import_module, ("conf", "helper"))
+    for words, change in [
+        ("conf.SCALE is 10", lambda: setattr(conf, "SCALE", 10)),
+        ("conf.PARAMS is {'lr': 0.5}", lambda: conf.PARAMS.update(lr=0.5)),
+        ("conf.DATA is", lambda: conf.use(Path("scans"))),
+        ("conf.SCALE is 1", lambda: Path("conf.py").write_text(CONF.replace("int = 1", "int = 20"))),
+    ]:
+        change()
+        with raises(tallyho.Error, words, "importlib.reload(conf)"):
+            tallyho.map(helper.scaled, ROWS, out="run")
+        for module in (conf, helper):
+            importlib.reload(module)
+    assert not any(Path().glob("run*"))
+
+    # What an import sets, a filled cache and a value of each process's own are no cause.
+    assert helper.scaled({"x": 2}) == {"y": 140}
+    assert values(tallyho.map(helper.scaled, ROWS, out="run"))[2] == 140
+
+    def sets_it_itself(item):
+        conf.SCALE = 3
+        return helper.scaled(item)
+
+    conf.SCALE = 3
+    assert values(tallyho.map(sets_it_itself, ROWS, out="other"))[2] == 106
 
 
 GENERATOR = random.Random(1)

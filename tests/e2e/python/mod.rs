@@ -33,6 +33,7 @@ cases!(
     bad_input_is_named,
     a_function_works_in_a_worker_as_at_home,
     what_it_reaches_indirectly_is_watched,
+    a_setting_that_workers_would_miss_is_refused,
     a_live_run_keeps_its_function,
     interrupting_stops_the_run,
     in_a_notebook
