@@ -122,6 +122,8 @@ impl Deref for Login {
 
 impl Login {
     /// n1 to n3 with two GPUs each, and n4 to n8 in the partition `spare`.
+    ///
+    /// A job gets any of them, as Slurm passes over a node on which that of another test is ending.
     fn new() -> Option<Self> {
         Self::on(Release::Current)
     }

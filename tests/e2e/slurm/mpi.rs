@@ -26,7 +26,7 @@ fn allreduce(release: Release, slots: &str) -> Option<Vec<u64>> {
     let aborted = records.remove(5);
     assert_eq!((&aborted["status"], &aborted["attempt"]), (&"failed".into(), &1.into()));
     login.tallyho("logs run 6").exits(0).says("unlucky number");
-    assert_eq!(devices(&records, "host"), ["n1", "n2"]);
+    assert_eq!(devices(&records, "host").len(), 2);
     for (record, n) in records.iter().zip([1, 2, 3, 4, 5, 7]) {
         assert_eq!((&record["record"]["sum"], &record["attempt"]), (&(6 * n).into(), &1.into()), "{record}");
         let said = login.read(&format!("run/outputs/{n}/said"));
@@ -98,7 +98,7 @@ fn a_short_set_of_ranks_is_reported_with_its_counts_and_costs_no_item() {
     login.before_each_task(
         "[ \"$1 $SLURM_PROCID\" != '__rank 1' ] || { echo 'no such device' >&2; sleep 1; exit 1; }",
     );
-    let run = login.run("salloc -N2 tallyho exec --range 1..2 --out run --mpi 2 -- true").exits(3);
+    let run = login.run("salloc -N2 -w n1,n2 tallyho exec --range 1..2 --out run --mpi 2 -- true").exits(3);
     run.says("of 2 ranks joined, without").says("rank 1 on n2").says("no such device");
     assert_eq!(login.summary("run")["counts"]["pending"], 2);
 }
@@ -108,8 +108,9 @@ fn a_launch_that_a_rank_does_not_acknowledge_is_cancelled_everywhere() {
     let Some(login) = Login::new() else { return };
     login.before_each_task("echo $$ > $1-$SLURM_PROCID; while [ \"$1 $SLURM_PROCID\" = '__rank 0' -a ! -e go ]; do sleep 0.1; done");
     login.write("hold", "");
-    let run = login
-        .background("salloc -N2 tallyho exec --range 1..1 --out run --mpi 2 --node-timeout 5s -- sh item.sh");
+    let run = login.background(
+        "salloc -N2 -w n1,n2 tallyho exec --range 1..1 --out run --mpi 2 --node-timeout 5s -- sh item.sh",
+    );
     let pid = || std::fs::read_to_string(login.path("__rank-1")).ok()?.trim().parse::<u32>().ok();
     // It starts its second thread, for letters, just before it says that it has joined, and then sleeps.
     let has_joined = |pid| {

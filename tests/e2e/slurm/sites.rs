@@ -36,7 +36,7 @@ fn a_folder_that_stalls_for_longer_than_the_node_timeout_loses_no_node() {
         "{}",
         finished.stdout
     );
-    assert_eq!(super::devices(&login.records("disk/run"), "host"), ["n1", "n2"]);
+    assert_eq!(super::devices(&login.records("disk/run"), "host").len(), 2);
 }
 
 #[test]
