@@ -123,7 +123,7 @@ impl Deref for Login {
 impl Login {
     /// n1 to n3 with two GPUs each, and n4 to n8 in the partition `spare`.
     ///
-    /// A job gets any of them, as Slurm passes over a node on which that of another test is ending.
+    /// A test that expects certain nodes asks with `-w`, as Slurm passes over one on which a job is ending.
     fn new() -> Option<Self> {
         Self::on(Release::Current)
     }

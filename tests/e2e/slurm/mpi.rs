@@ -21,12 +21,12 @@ fn allreduce(release: Release, slots: &str) -> Option<Vec<u64>> {
     login.write("items.txt", "1\n2\n3\n4\n5\n13\n7\n");
     let exec =
         format!("exec items.txt --out run --mpi 3 --mpi-slots {slots} --stdout said -- ./allreduce {{item}}");
-    login.run(&format!("tallyho submit -N2 --wait {exec}")).exits(1);
+    login.run(&format!("tallyho submit -N2 -w n1,n2 --wait {exec}")).exits(1);
     let mut records = login.records("run");
     let aborted = records.remove(5);
     assert_eq!((&aborted["status"], &aborted["attempt"]), (&"failed".into(), &1.into()));
     login.tallyho("logs run 6").exits(0).says("unlucky number");
-    assert_eq!(devices(&records, "host").len(), 2);
+    assert_eq!(devices(&records, "host"), ["n1", "n2"]);
     for (record, n) in records.iter().zip([1, 2, 3, 4, 5, 7]) {
         assert_eq!((&record["record"]["sum"], &record["attempt"]), (&(6 * n).into(), &1.into()), "{record}");
         let said = login.read(&format!("run/outputs/{n}/said"));

@@ -135,7 +135,7 @@ fn an_agent_runs_nothing_from_a_descriptor_that_was_changed() {
 fn strangers_at_the_port_do_not_disturb_a_run() {
     let Some(login) = Login::new() else { return };
     login.before_each_task("echo \"$*\" > arguments; while [ ! -e go ]; do sleep 0.1; done");
-    let run = login.background("salloc -N2 tallyho exec --range 1..4 --out run -- sh item.sh");
+    let run = login.background("salloc -N2 -w n1,n2 tallyho exec --range 1..4 --out run -- sh item.sh");
     wait_until("the agents are starting", || login.path("arguments").exists());
     let contact = login.path("run/launch/0001.contact");
     assert_eq!(fs::metadata(&contact).unwrap().permissions().mode() & 0o777, 0o600);
@@ -150,7 +150,7 @@ fn strangers_at_the_port_do_not_disturb_a_run() {
     );
     login.run("bash strangers.sh").exits(0);
     assert!(!run.wait().exits(0).stderr.contains("warning"));
-    assert_eq!(devices(&login.assert_all_accepted_once(4), "host").len(), 2);
+    assert_eq!(devices(&login.assert_all_accepted_once(4), "host"), ["n1", "n2"]);
     assert_eq!(login.read("arguments").split(' ').count(), 3, "a role, a path and a hash");
     assert!(!contact.exists());
 }

@@ -21,7 +21,7 @@ fn a_folder_that_stalls_for_longer_than_the_node_timeout_loses_no_node() {
     }
     login.write("hold", "");
     let exec = "exec --range 1..6 --out shared/run --workers 2 --node-timeout 2s -- sh item.sh";
-    let run = login.background(&format!("salloc -N2 tallyho {exec}"));
+    let run = login.background(&format!("salloc -N2 -w n1,n2 tallyho {exec}"));
     wait_until("both nodes work", || login.started().len() == 2);
     server.signal(Signal::STOP);
     // Without their programs' help, the agents themselves now have to look at the folder.
@@ -36,7 +36,7 @@ fn a_folder_that_stalls_for_longer_than_the_node_timeout_loses_no_node() {
         "{}",
         finished.stdout
     );
-    assert_eq!(super::devices(&login.records("disk/run"), "host").len(), 2);
+    assert_eq!(super::devices(&login.records("disk/run"), "host"), ["n1", "n2"]);
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn the_setup_brings_the_program_within_reach_and_is_remembered() {
     let Some(login) = Login::new() else { return };
     login.executable("tools/analyse", "#!/bin/sh\nexec sh item.sh");
     login.write("setup.sh", "echo 'no module named tools' >&2; false");
-    let submit = "tallyho submit -N2 --setup setup.sh --wait exec --range 1..4 --out run -- analyse";
+    let submit = "tallyho submit -N2 -w n1,n2 --setup setup.sh --wait exec --range 1..4 --out run -- analyse";
     login.run(submit).exits(2).says("no module named tools");
     login.write("setup.sh", "true");
     login.run("tallyho submit --wait resume run").exits(2).says("analyse");
@@ -85,8 +85,8 @@ fn the_setup_brings_the_program_within_reach_and_is_remembered() {
     login
         .run("cd tools && tallyho submit --time 30 --wait resume ../run")
         .exits(0)
-        .says("--nodes=2 --time=30");
-    assert_eq!(devices(&login.assert_all_accepted_once(4), "host").len(), 2);
+        .says("--nodes=2 -wn1,n2 --time=30");
+    assert_eq!(devices(&login.assert_all_accepted_once(4), "host"), ["n1", "n2"]);
 }
 
 #[test]
